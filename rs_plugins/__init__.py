@@ -1,0 +1,10 @@
+"""Plugins for MMRotate and MMDetection that find objects in aerial and satellite images.
+
+Importing this package makes its names usable in configs, and does nothing else.
+"""
+
+from rs_plugins.registry import register_all
+
+__version__ = "0.1.0"
+
+register_all()

@@ -1,0 +1,21 @@
+"""Native ops for rotated boxes and quadrilaterals. They need only torch.
+
+A box is ``(cx, cy, w, h, theta)``, with theta in radians from +x towards +y. A quadrilateral is
+``(x1, y1, ..., x4, y4)``. An empty shape, or a row with a NaN, an infinity or a negative side,
+overlaps nothing.
+"""
+
+from rs_plugins.ops.diff_iou import diff_iou_rotated_2d
+from rs_plugins.ops.nms import nms_quadri, nms_rotated
+from rs_plugins.ops.overlaps import box_iou_quadri, box_iou_rotated, liiou
+from rs_plugins.ops.roi_align import roi_align_rotated
+
+__all__ = [
+    "box_iou_quadri",
+    "box_iou_rotated",
+    "diff_iou_rotated_2d",
+    "liiou",
+    "nms_quadri",
+    "nms_rotated",
+    "roi_align_rotated",
+]

@@ -1,0 +1,89 @@
+"""Registers ops under ``torch.ops.rs_plugins``, by means that every torch since 2.0 has."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+_LIBRARY = torch.library.Library("rs_plugins", "DEF")
+
+Function = Callable[..., Any]
+
+
+def define(
+    schema: str,
+    kernel: Function,
+    fake: Function,
+    *,
+    backward: Function | None = None,
+    autocast: Function | None = None,
+) -> Function:
+    """Define an op and return it.
+
+    Args:
+        schema: The op's signature, in torch's notation.
+        kernel: Computes the op, on the CPU and on CUDA.
+        fake: Gives results of the right shape without computing them.
+        backward: Takes the upstream gradient and the op's arguments, and returns the gradients
+            of the leading arguments. Without it the op's results carry no gradient.
+        autocast: Takes autocast's dtype and the op's arguments, and returns the arguments to run
+            with. By default half-precision tensors become float32.
+    """
+    name = schema.partition("(")[0]
+    _LIBRARY.define(schema)
+    op = getattr(torch.ops.rs_plugins, name).default
+    for device in ("cpu", "cuda"):
+        _LIBRARY.impl(name, kernel, device.upper())
+        _LIBRARY.impl(name, _autocast_kernel(op, device, autocast), f"Autocast{device.upper()}")
+    _LIBRARY.impl(name, _autograd_kernel(op, backward), "Autograd")
+    if hasattr(torch.library, "register_fake"):
+        torch.library.register_fake(op, fake, lib=_LIBRARY)
+    else:
+        _LIBRARY.impl(name, fake, "Meta")
+    return op
+
+
+def _autocast_kernel(op: Function, device: str, cast: Function | None) -> Function:
+    def kernel(*arguments: Any) -> Any:
+        if cast is None:
+            arguments = tuple(_lifted(argument) for argument in arguments)
+        else:
+            # An autocast made with no dtype takes the one in force, on every version of torch.
+            arguments = cast(torch.autocast(device).fast_dtype, *arguments)
+        with torch.autocast(device, enabled=False):
+            return op(*arguments)
+
+    return kernel
+
+
+def _lifted(argument: Any) -> Any:
+    is_half = isinstance(argument, torch.Tensor) and argument.dtype in (torch.half, torch.bfloat16)
+    return argument.float() if is_half else argument
+
+
+def _autograd_kernel(op: Function, backward: Function | None) -> Function:
+    def without_gradient(*arguments: Any) -> Any:
+        with torch._C._AutoDispatchBelowAutograd():
+            return op(*arguments)
+
+    if backward is None:
+        return without_gradient
+
+    class NativeOp(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx: Any, *arguments: Any) -> Any:
+            ctx.plain = [None if isinstance(each, torch.Tensor) else each for each in arguments]
+            ctx.save_for_backward(
+                *(each if isinstance(each, torch.Tensor) else None for each in arguments)
+            )
+            return without_gradient(*arguments)
+
+        @staticmethod
+        @torch.autograd.function.once_differentiable
+        def backward(ctx: Any, upstream: torch.Tensor) -> Any:
+            pairs = zip(ctx.saved_tensors, ctx.plain, strict=True)
+            arguments = [plain if tensor is None else tensor for tensor, plain in pairs]
+            gradients = backward(upstream, *arguments)
+            return (*gradients, *[None] * (len(arguments) - len(gradients)))
+
+    return NativeOp.apply

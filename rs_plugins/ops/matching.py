@@ -1,0 +1,85 @@
+"""The row and column maxima of an overlap matrix, found without building it."""
+
+import ctypes
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from rs_plugins.ops import library, native
+from rs_plugins.ops.measures import Divisor, Geometry, check_rows, for_kernel
+
+
+class Matches(NamedTuple):
+    """An object *claims* the priors that overlap it most, if by at least ``least_claim``."""
+
+    prior_overlap: Tensor
+    """Each prior's highest overlap."""
+    prior_object: Tensor
+    """The first object that reaches it."""
+    object_overlap: Tensor
+    """Each object's highest overlap."""
+    object_prior: Tensor
+    """The first prior that each object claims, or the number of priors."""
+    claimed_by: Tensor
+    """The last object that claims each prior, or -1."""
+
+
+class _Addresses(ctypes.Structure):
+    _fields_ = tuple((name, ctypes.c_void_p) for name in Matches._fields)
+
+
+def _unmatched(
+    priors: Tensor, objects: Tensor, geometry: int, divisor: int, least_claim: float
+) -> tuple[Tensor, ...]:
+    check_rows(Geometry(geometry).columns, priors=priors, objects=objects)
+    priors, objects = for_kernel(priors, objects)
+    prior_count, object_count = priors.shape[0], objects.shape[0]
+    return (
+        priors.new_zeros(prior_count),
+        priors.new_zeros(prior_count, dtype=torch.long),
+        priors.new_zeros(object_count),
+        priors.new_full((object_count,), prior_count, dtype=torch.long),
+        priors.new_full((prior_count,), -1, dtype=torch.long),
+    )
+
+
+def _kernel(
+    priors: Tensor, objects: Tensor, geometry: int, divisor: int, least_claim: float
+) -> tuple[Tensor, ...]:
+    priors, objects = for_kernel(priors, objects)
+    out = _unmatched(priors, objects, geometry, divisor, least_claim)
+    addresses = _Addresses(*(tensor.data_ptr() for tensor in out))
+    native.run(
+        "match",
+        priors,
+        geometry,
+        divisor,
+        priors,
+        len(priors),
+        objects,
+        len(objects),
+        least_claim,
+        addresses,
+    )
+    return out
+
+
+_match = library.define(
+    "match(Tensor priors, Tensor objects, int geometry, int divisor, float least_claim)"
+    " -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
+    _kernel,
+    _unmatched,
+)
+
+
+def match(
+    priors: Tensor,
+    objects: Tensor,
+    geometry: Geometry,
+    divisor: Divisor = Divisor.UNION,
+    least_claim: float = math.inf,
+) -> Matches:
+    """Match priors with objects, in memory proportional to their number."""
+    return Matches(*_match(priors, objects, int(geometry), int(divisor), least_claim))

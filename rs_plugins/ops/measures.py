@@ -1,0 +1,71 @@
+"""The kinds of overlap that the kernels know, and the checks on their inputs."""
+
+import enum
+
+import torch
+from torch import Tensor
+
+from rs_plugins.errors import InputError
+
+MAX_ROWS = 2**31 - 1
+
+
+class Geometry(enum.IntEnum):
+    ROTATED = 0
+    QUADRILATERAL = 1
+    LENGTH_INDEPENDENT = 2
+    HORIZONTAL = 3
+
+    @property
+    def columns(self) -> int:
+        return (5, 8, 5, 4)[self]
+
+
+class Divisor(enum.IntEnum):
+    """What the shared area is divided by."""
+
+    UNION = 0
+    FIRST = 1
+    SECOND = 2
+
+    @classmethod
+    def of_mode(cls, mode: str) -> "Divisor":
+        if mode not in ("iou", "iof"):
+            raise InputError(f"mode must be 'iou' or 'iof', not {mode!r}.")
+        return cls.UNION if mode == "iou" else cls.FIRST
+
+
+def as_rows(shapes: Tensor, columns: int) -> Tensor:
+    """Let an empty tensor of any shape, such as ``torch.tensor([])``, stand for no rows."""
+    return shapes.reshape(0, columns) if shapes.shape[:1] == (0,) else shapes
+
+
+def check_rows(columns: int, **tensors: Tensor) -> None:
+    for name, rows in tensors.items():
+        if rows.ndim != 2 or rows.shape[1] != columns:
+            raise InputError(f"{name} must have shape (N, {columns}), not {tuple(rows.shape)}.")
+        if rows.shape[0] > MAX_ROWS:
+            raise InputError(f"{name} has {rows.shape[0]} rows; the limit is {MAX_ROWS}.")
+    check_one_device(**tensors)
+
+
+def check_one_device(**tensors: Tensor | None) -> None:
+    devices = {name: tensor.device for name, tensor in tensors.items() if tensor is not None}
+    if len(set(devices.values())) > 1:
+        places = ", ".join(f"{name} is on {device}" for name, device in devices.items())
+        raise InputError(f"The tensors must be on one device, but {places}.")
+
+
+def result_dtype(first: Tensor, second: Tensor) -> torch.dtype:
+    dtype = torch.promote_types(first.dtype, second.dtype)
+    return dtype if dtype.is_floating_point else torch.float32
+
+
+def for_kernel(*tensors: Tensor) -> list[Tensor]:
+    """Dense coordinates of one dtype, float32 at the least."""
+    wide = any(tensor.dtype == torch.float64 for tensor in tensors)
+    return [tensor.to(torch.float64 if wide else torch.float32).contiguous() for tensor in tensors]
+
+
+def turned_clockwise(boxes: Tensor, clockwise: bool) -> Tensor:
+    return boxes if clockwise else torch.cat([boxes[..., :4], -boxes[..., 4:]], dim=-1)

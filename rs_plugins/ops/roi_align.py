@@ -1,0 +1,162 @@
+"""Rotated RoIAlign."""
+
+import ctypes
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rs_plugins.errors import InputError
+from rs_plugins.ops import library, native
+from rs_plugins.ops.feature_maps import (
+    accumulator_dtype,
+    check_map,
+    dense_map,
+    empty_map,
+    is_channels_last,
+)
+from rs_plugins.ops.measures import as_rows, check_one_device, check_rows
+
+MAX_OUTPUT_SIDE = 1024
+MAX_SAMPLING_RATIO = 1024
+
+_INTEGERS = (
+    "images channels height width rois bins_down bins_across sampling_ratio aligned clockwise"
+)
+_LAYOUTS = "map_channels_last pooled_channels_last"
+
+
+class _Settings(ctypes.Structure):
+    _fields_ = (
+        *((name, ctypes.c_int64) for name in f"{_INTEGERS} {_LAYOUTS}".split()),
+        ("spatial_scale", ctypes.c_double),
+    )
+
+
+def _run(
+    kernel: str, features: Tensor, rois: Tensor, pooled: Tensor, scale: float, *sampling: int
+) -> None:
+    layouts = is_channels_last(features), is_channels_last(pooled)
+    settings = _Settings(*features.shape, len(rois), *pooled.shape[2:], *sampling, *layouts, scale)
+    rois = rois.to(accumulator_dtype(pooled)).contiguous()
+    native.run(kernel, pooled, settings, features, rois, pooled)
+
+
+def _empty_result(
+    input: Tensor, rois: Tensor, output_size: Sequence[int], spatial_scale: float,
+    sampling_ratio: int, aligned: bool, clockwise: bool, channels_last: bool,
+) -> Tensor:  # fmt: skip
+    check_map(input)
+    check_rows(6, rois=rois)
+    check_one_device(input=input, rois=rois)
+    if len(output_size) != 2 or not all(0 < side <= MAX_OUTPUT_SIDE for side in output_size):
+        raise InputError(
+            f"output_size must be one or two of 1...{MAX_OUTPUT_SIDE}, not {output_size}."
+        )
+    if sampling_ratio > MAX_SAMPLING_RATIO:
+        raise InputError(
+            f"sampling_ratio may be {MAX_SAMPLING_RATIO} at most, not {sampling_ratio}."
+        )
+    return empty_map(input, (rois.shape[0], input.shape[1], *output_size), channels_last)
+
+
+def _pool(input: Tensor, rois: Tensor, output_size: Sequence[int], *settings: Any) -> Tensor:
+    check_map(input)
+    features = dense_map(input)
+    pooled = _empty_result(features, rois, output_size, *settings)
+    if features.numel() and pooled.numel():
+        _run("roi_align", features, rois, pooled, *settings[:-1])
+    else:
+        pooled.zero_()
+    return pooled.to(input.dtype)
+
+
+def _empty_gradient(
+    upstream: Tensor, rois: Tensor, shape: Sequence[int], channels_last: bool, *_: Any
+) -> Tensor:
+    check_rows(6, rois=rois)
+    check_one_device(upstream=upstream, rois=rois)
+    if upstream.ndim != 4 or len(shape) != 4 or upstream.shape[:2] != (rois.shape[0], shape[1]):
+        raise InputError(
+            f"upstream {tuple(upstream.shape)} does not fit the RoIs and a {shape} input."
+        )
+    return empty_map(upstream, shape, channels_last)
+
+
+def _scatter(
+    upstream: Tensor, rois: Tensor, shape: Sequence[int], channels_last: bool, *settings: Any
+) -> Tensor:
+    pooled = dense_map(upstream)
+    gradient = _empty_gradient(pooled, rois, shape, channels_last)
+    if not (gradient.numel() and pooled.numel()):
+        return gradient.zero_().to(upstream.dtype)
+    if native.uses_cuda_kernels(pooled):
+        # There the sums are atomic additions, which would lose too much in half precision.
+        gradient = torch.zeros_like(gradient, dtype=accumulator_dtype(pooled))
+    _run("roi_align_backward", gradient, rois, pooled, *settings)
+    return gradient.to(upstream.dtype)
+
+
+_SAMPLING = "float spatial_scale, int sampling_ratio, bool aligned, bool clockwise"
+
+_backward = library.define(
+    "_roi_align_rotated_backward(Tensor upstream, Tensor rois, SymInt[] shape, bool channels_last,"
+    f" {_SAMPLING}) -> Tensor",
+    _scatter,
+    _empty_gradient,
+    autocast=lambda dtype, *arguments: arguments,
+)
+
+
+def _gradients(
+    upstream: Tensor, input: Tensor, rois: Tensor, _: Sequence[int], *settings: Any
+) -> tuple[Tensor]:
+    return (_backward(upstream, rois, input.shape, is_channels_last(input), *settings[:-1]),)
+
+
+_roi_align = library.define(
+    f"roi_align_rotated(Tensor input, Tensor rois, int[] output_size, {_SAMPLING}, bool channels_last) -> Tensor",
+    _pool,
+    _empty_result,
+    backward=_gradients,
+    # Features are read in the precision they have, and positions are never computed below float32.
+    autocast=lambda dtype, *arguments: arguments,
+)
+
+
+def roi_align_rotated(
+    input: Tensor,
+    rois: Tensor,
+    output_size: int | Sequence[int],
+    spatial_scale: float,
+    sampling_ratio: int = 0,
+    aligned: bool = True,
+    clockwise: bool = False,
+    *,
+    channels_last: bool = False,
+) -> Tensor:
+    """Pool each rotated RoI of a ``(N, C, H, W)`` map into ``(K, C, *output_size)``.
+
+    Args:
+        input: Features, in any memory layout. The result has their dtype.
+        rois: ``(K, 6)`` rows of ``(image index, cx, cy, w, h, theta)``. They get no gradient. A
+            row with a NaN, an infinity, a negative side or no such image gives zeros.
+        output_size: Bins down and across; one number stands for both.
+        spatial_scale: Map cells for each pixel of the RoIs' coordinates.
+        sampling_ratio: Samples along each side of a bin; 0 takes about one for each cell.
+        aligned: Put cell centres at half-integer coordinates.
+        clockwise: Theta turns from +x towards +y. MMRotate's boxes need ``True``.
+        channels_last: Store the result channels-last, which saves a transposition.
+    """
+    size = [output_size] * 2 if isinstance(output_size, int) else list(output_size)
+    return _roi_align(
+        input,
+        as_rows(rois, 6),
+        size,
+        spatial_scale,
+        sampling_ratio,
+        aligned,
+        clockwise,
+        channels_last,
+    )

@@ -1,0 +1,52 @@
+"""The one table of names that configs may use.
+
+Importing MMRotate's models takes many seconds, so each name is entered as a builder that imports
+its class on first use. MMEngine's root registries serve the ``mmdet`` and ``mmrotate`` scopes alike.
+"""
+
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any
+
+# registry -> name -> the module under rs_plugins that defines it
+NAMES = {
+    "MODELS": {
+        "APECascadeRoIHead": "models.ape.roi_head",
+        "APERPNHead": "models.ape.rpn_head",
+        "FoldedResNet": "models.common.folded_resnet",
+    },
+    "TASK_UTILS": {
+        "APECoder": "models.ape.coder",
+        "FastRBboxOverlaps2D": "models.common.overlaps",
+        "LIIoUAssigner": "models.ape.liiou",
+        "LIIoUOverlaps": "models.ape.liiou",
+        "SparseMaxIoUAssigner": "models.common.assigner",
+    },
+    "WEIGHT_INITIALIZERS": {"HubWeights": "models.common.hub_weights"},
+    "DATASETS": {"SceneDataset": "engine.dataset"},
+    "TRANSFORMS": {"LoadScene": "engine.transforms", "RandomView": "engine.transforms"},
+    "METRICS": {"SceneMetric": "engine.metric"},
+    "LOOPS": {"SceneLoop": "engine.loop"},
+    "OPTIM_WRAPPERS": {"CpuAmpOptimWrapper": "engine.precision"},
+}
+
+
+def _builder(name: str, module: str) -> Callable[..., Any]:
+    def build(*args: Any, **kwargs: Any) -> Any:
+        return getattr(import_module(f"rs_plugins.{module}"), name)(*args, **kwargs)
+
+    build.__name__ = build.__qualname__ = name
+    return build
+
+
+def register_all() -> None:
+    try:
+        registries = import_module("mmengine.registry")
+    except ImportError:
+        # The ops and the file tools work without OpenMMLab, and `rs-plugins env` explains the rest.
+        return
+    for registry, names in NAMES.items():
+        for name, module in names.items():
+            getattr(registries, registry).register_module(
+                name, force=True, module=_builder(name, module)
+            )

@@ -1,0 +1,60 @@
+import os
+import shutil
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+
+from tests.commands import run_command
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+    np.random.seed(0)
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of public data and exact answers, which is no part of the project."""
+    folder = Path(os.environ.get("RS_PLUGINS_SHARED", Path(__file__).parents[2] / "shared"))
+    if not (folder / "cases").is_dir():
+        pytest.skip("set RS_PLUGINS_SHARED to run the tests on real data")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_data(tmp_path_factory):
+    """Four generated scenes, used for `train` and for `val`, and one that shows nothing."""
+    # Imported here because the op tests run where there is only torch.
+    from rs_plugins.formats.drawing import write_png
+    from rs_plugins.scenes.synthetic import write_dataset
+
+    root = tmp_path_factory.mktemp("data") / "données 1"
+    write_dataset(root, train=4, val=0, size=160, seed=3)
+    write_png(root / "train/images/blank.png", np.full((90, 130, 3), 70, np.uint8))
+    (root / "train/labelTxt/blank.txt").write_text("imagesource:none\r\ngsd:0.5\r\n")
+    shutil.copytree(root / "train", root / "val", dirs_exist_ok=True)
+    return root
+
+
+@pytest.fixture(scope="session")
+def trained(tiny_data, tmp_path_factory):
+    """A work folder left by `mim train`, and what that printed."""
+    folder = tmp_path_factory.mktemp("run")
+    config = Path(__file__).parents[1] / "configs/ape/ape_demo.py"
+    options = [
+        "--data",
+        tiny_data,
+        "--work-dir",
+        folder,
+        "--cfg-options",
+        "train_cfg.max_iters=350",
+    ]
+    finished = run_command("mim", "train", "rs_plugins", config, *options)
+    assert finished.returncode == 0, finished.stderr[-3000:]
+    return SimpleNamespace(
+        folder=folder, model=folder / "model.pth", config=config, stdout=finished.stdout
+    )
