@@ -1,0 +1,35 @@
+PYTHON ?= $(shell command -v python3.11 || command -v python3)
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+MMCV := $(shell sed -n 's/^onedl-mmcv==//p' constraints.txt)
+
+.PHONY: install demo test lint bench
+
+install: .venv/.project
+
+demo: install
+	$(BIN)/rs-plugins demo
+
+test: install
+	$(BIN)/python -m pytest
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: install
+	$(BIN)/python -m scripts.bench $(if $(DATA),--data "$(DATA)")
+
+.venv/.mmcv: constraints.txt
+	$(PYTHON) -m venv .venv
+	$(PIP) torch torchvision numpy setuptools wheel packaging ninja
+	wheel=$$(scripts/build_mmcv.sh $(BIN)/python $(MMCV)) && $(PIP) --no-deps "$$wheel"
+	touch $@
+
+# The stack pulls in both builds of OpenCV. The headless one goes last: the other needs libGL.
+.venv/.project: .venv/.mmcv pyproject.toml setup.py $(wildcard ops/*.h ops/*/*)
+	$(PIP) --no-build-isolation --editable ".[stack,dev]"
+	$(PIP) --force-reinstall --no-deps opencv-python-headless
+	touch $@

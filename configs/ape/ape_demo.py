@@ -1,0 +1,14 @@
+# A tiny APE that learns generated scenes from scratch. `rs-plugins demo` trains it.
+_base_ = "ape_quick.py"
+
+_base_.train_dataloader.dataset.pipeline[1].update(size=160, zoom=(0.9, 1.1), any_angle_prob=0)
+
+model = dict(
+    backbone=dict(base_channels=16, frozen_stages=-1, norm_eval=False, init_cfg=None),
+    neck=dict(in_channels=[16, 32, 64, 128], out_channels=32),
+    rpn_head=dict(in_channels=32, feat_channels=32),
+    roi_head=dict(in_channels=32, fc_channels=128, roi_size=5, featmap_strides=(4, 8, 16)),
+)
+train_cfg = dict(max_iters=900)
+train_dataloader = dict(batch_size=4)
+optim_wrapper = dict(optimizer=dict(lr=2e-3), paramwise_cfg=None)

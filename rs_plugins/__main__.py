@@ -1,0 +1,5 @@
+import sys
+
+from rs_plugins.cli import main
+
+sys.exit(main())

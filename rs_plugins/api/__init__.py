@@ -1,0 +1,7 @@
+"""What a Python user calls: train, test, load a model, predict."""
+
+from rs_plugins.api.model import Model, load_model
+from rs_plugins.api.prediction import predict
+from rs_plugins.api.training import test, train
+
+__all__ = ["Model", "load_model", "predict", "test", "train"]

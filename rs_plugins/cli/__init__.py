@@ -1,0 +1,36 @@
+"""The ``rs-plugins`` command. Each command's module imports the heavy parts only when it runs."""
+
+import argparse
+import contextlib
+import sys
+from collections.abc import Sequence
+
+from rs_plugins import __version__
+from rs_plugins.cli import demo, env, predict, test, train
+from rs_plugins.errors import RsPluginsError
+
+COMMANDS = {"demo": demo, "train": train, "test": test, "predict": predict, "env": env}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        prog="rs-plugins", description="Find objects in aerial and satellite images."
+    )
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, module in COMMANDS.items():
+        module.add_arguments(
+            commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        )
+    args = parser.parse_args(argv)
+
+    results = sys.stdout
+    try:
+        # OpenMMLab logs to standard output, even while it is imported.
+        with contextlib.redirect_stdout(sys.stderr):
+            return COMMANDS[args.command].run(args, results) or 0
+    except (RsPluginsError, OSError) as error:
+        print(f"rs-plugins: error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130

@@ -1,0 +1,1 @@
+"""Datasets, transforms, loops, metrics and hooks: adapters between MMEngine and the rest."""

@@ -1,0 +1,72 @@
+"""Validation by the same path that `predict` takes."""
+
+from typing import Any
+
+from mmengine.dist import get_dist_info
+from mmengine.model import is_model_wrapper
+from mmengine.runner import ValLoop
+from rich.console import Console
+from rich.progress import track
+
+from rs_plugins.engine.dataset import SceneDataset
+from rs_plugins.engine.detector import Detector, Preprocessing
+from rs_plugins.engine.metric import SceneMetric
+from rs_plugins.errors import InputError
+from rs_plugins.formats.images import read_image
+
+
+def validate(detector: Detector, dataset: SceneDataset, metric: SceneMetric) -> dict[str, float]:
+    """Detect on this process's share of the scenes, and score all of them."""
+    metric.dataset_meta = dataset.metainfo
+    rank, processes = get_dist_info()
+    # The dataset's `indices` may have chosen some of its scenes.
+    scenes = sorted({dataset.get_data_info(index)["scene"] for index in range(len(dataset))})
+    # MMEngine gathers equally long lists; a scene repeated to fill one is scored once.
+    padded = scenes + scenes[:1] * (-len(scenes) % processes)
+    for index in track(
+        padded[rank::processes],
+        "Validating",
+        console=Console(stderr=True),
+        transient=True,
+        disable=rank > 0,
+    ):
+        scene = dataset.scenes[index]
+        metric.add(scene.name, detector(read_image(scene.image)), dataset.objects[index])
+    return metric.evaluate(len(scenes))
+
+
+class SceneLoop(ValLoop):
+    """Scores a ``SceneDataset`` with a ``SceneMetric``. The dataset's pipeline is not used.
+
+    Args:
+        preprocessing: The fields of :class:`Preprocessing`.
+        phase: ``val`` or ``test``: which of the hooks' methods to call.
+    """
+
+    def __init__(
+        self,
+        *args: Any,
+        preprocessing: dict[str, Any] | None = None,
+        phase: str = "val",
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(*args, **kwargs)
+        self.preprocessing, self.phase = Preprocessing(**(preprocessing or {})), phase
+        metrics = self.evaluator.metrics
+        if not isinstance(self.dataloader.dataset, SceneDataset) or [
+            type(each) for each in metrics
+        ] != [SceneMetric]:
+            raise InputError("SceneLoop needs a SceneDataset and one SceneMetric.")
+        self.metric: SceneMetric = metrics[0]
+        self.last_step: int | None = None
+
+    def run(self) -> dict[str, float]:
+        self.runner.call_hook(f"before_{self.phase}")
+        self.runner.call_hook(f"before_{self.phase}_epoch")
+        model = self.runner.model
+        detector = Detector(model.module if is_model_wrapper(model) else model, self.preprocessing)
+        metrics = validate(detector, self.dataloader.dataset, self.metric)
+        self.last_step = self.runner.iter
+        self.runner.call_hook(f"after_{self.phase}_epoch", metrics=metrics)
+        self.runner.call_hook(f"after_{self.phase}")
+        return metrics

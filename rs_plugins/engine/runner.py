@@ -1,0 +1,123 @@
+"""MMEngine's runner, with checkpoints that are safe to write and to open."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+from mmengine.dist import master_only
+from mmengine.hooks import Hook
+from mmengine.model import is_model_wrapper
+from mmengine.runner import Runner
+from mmengine.runner.checkpoint import load_state_dict
+
+from rs_plugins.engine.checkpoints import load_weights, read_checkpoint, write_checkpoint
+from rs_plugins.errors import InputError
+
+CHECKPOINT_VERSION = 1
+LAST_CHECKPOINT = "last_checkpoint"
+
+
+class FiniteLossHook(Hook):
+    """Stops a diverged run before its weights can be saved."""
+
+    priority = "HIGHEST"
+
+    def after_train_iter(
+        self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: Any = None
+    ) -> None:
+        if not math.isfinite(loss := float(outputs["loss"].detach())):
+            raise InputError(
+                f"The loss became {loss} at step {runner.iter + 1}. Lower the learning rate, "
+                "with --cfg-options optim_wrapper.optimizer.lr=..."
+            )
+
+
+class SafeRunner(Runner):
+    """Writes checkpoints whole and as plain data, and resumes in a folder that has been moved."""
+
+    @property
+    def bare_model(self) -> Any:
+        return self.model.module if is_model_wrapper(self.model) else self.model
+
+    @master_only
+    def dump_config(self) -> None:
+        # The stock place is the work folder itself, which may hold the user's own config.
+        Path(self.log_dir, "config.py").write_text(self.cfg.pretty_text, encoding="utf-8")
+
+    @master_only
+    def save_checkpoint(
+        self,
+        out_dir: str,
+        filename: str,
+        *args: Any,
+        meta: dict[str, Any] | None = None,
+        **options: Any,
+    ) -> None:
+        if not all(weight.isfinite().all() for weight in self.bare_model.parameters()):
+            raise InputError(
+                f"The weights diverged at step {self.iter + 1}. Lower the learning rate."
+            )
+        info = self.message_hub.runtime_info
+        kept = {
+            key: info[key] for key in ("keep_ckpt_ids", "best_score", "best_ckpt") if key in info
+        }
+        checkpoint = dict(
+            checkpoint_version=CHECKPOINT_VERSION,
+            meta=dict(epoch=self.epoch, iter=self.iter, seed=self.seed) | (meta or {}),
+            state_dict=self.bare_model.state_dict(),
+            message_hub=dict(
+                log_scalars={}, runtime_info=kept, resumed_keys=dict.fromkeys(kept, True)
+            ),
+        )
+        checkpoint["meta"]["dataset_meta"] = self.train_dataloader.dataset.metainfo
+        if options.get("save_optimizer", True):
+            checkpoint["optimizer"] = self.optim_wrapper.state_dict()
+        if options.get("save_param_scheduler", True) and self.param_schedulers:
+            checkpoint["param_schedulers"] = [
+                scheduler.state_dict() for scheduler in self.param_schedulers
+            ]
+        self.call_hook("before_save_checkpoint", checkpoint=checkpoint)
+        write_checkpoint(Path(out_dir, filename), checkpoint)
+
+    def load_or_resume(self) -> None:
+        marker = Path(self.work_dir, LAST_CHECKPOINT)
+        if self._resume and marker.exists():
+            # The marker holds an absolute path, which is stale once the folder has moved.
+            self._load_from = str(marker.with_name(Path(marker.read_text().strip()).name))
+        elif self._resume:
+            self._resume = False
+            self.logger.info("There is no checkpoint to resume from, so training starts afresh.")
+        super().load_or_resume()
+
+    def load_checkpoint(self, filename: str, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        if "://" in filename:
+            return super().load_checkpoint(filename, *args, **kwargs)
+        checkpoint = read_checkpoint(Path(filename))
+        if not self._resume:
+            # As a starting point, a checkpoint may fit only in part.
+            weights = checkpoint.get("state_dict", checkpoint)
+            load_state_dict(self.bare_model, weights, logger=self.logger)
+        else:
+            self._check_resumable(checkpoint, filename)
+            self.call_hook("after_load_checkpoint", checkpoint=checkpoint)
+            load_weights(self.bare_model, checkpoint["state_dict"], Path(filename))
+        self._has_loaded = True
+        return checkpoint
+
+    def _check_resumable(self, checkpoint: dict[str, Any], filename: str) -> None:
+        # MMEngine would run a `config` entry as Python.
+        if (
+            checkpoint.get("checkpoint_version") != CHECKPOINT_VERSION
+            or "config" in checkpoint["meta"]
+        ):
+            raise InputError(
+                f"{filename} was not written by this version of `rs-plugins train`, so it cannot be resumed."
+            )
+        before, now = (
+            checkpoint["meta"]["dataset_meta"]["classes"],
+            self.train_dataloader.dataset.metainfo["classes"],
+        )
+        if list(before) != list(now):
+            raise InputError(
+                f"{filename} was trained on the classes {list(before)}, not {list(now)}. Use another --work-dir."
+            )

@@ -1,0 +1,117 @@
+"""Loading a scene, and cutting a training view from it."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+import torch
+from mmcv.transforms import BaseTransform
+from mmrotate.structures import QuadriBoxes
+
+from rs_plugins.errors import InputError
+from rs_plugins.formats.images import read_image
+from rs_plugins.models.common.boxes import as_quads
+from rs_plugins.ops import box_iou_quadri
+
+# ImageNet's mean colour, in BGR. It normalises to the zeros that pad an image at test time.
+PADDING = (104, 116, 124)
+# An object with less of its area in the view is ignored, as DOTA's splitters do.
+MIN_VISIBLE = 0.7
+
+
+class LoadScene(BaseTransform):
+    """Loads any image that ``predict`` can, 16-bit and float too, as 8-bit BGR."""
+
+    def transform(self, results: dict[str, Any]) -> dict[str, Any]:
+        image = cv2.cvtColor(read_image(Path(results["img_path"])), cv2.COLOR_RGB2BGR)
+        return results | dict(img=image, img_shape=image.shape[:2], ori_shape=image.shape[:2])
+
+
+class RandomView(BaseTransform):
+    """Cuts a square from the sample's window, turned, mirrored and zoomed in one resampling.
+
+    Objects become quadrilaterals. One that is mostly cut off is marked as ignored.
+
+    Args:
+        size: The view's side in pixels.
+        zoom: The range of magnifications, drawn evenly on a log scale.
+        flip_prob: The chance of a mirror image.
+        any_angle_prob: The chance of turning by any angle instead of by quarter turns.
+        object_prob: The chance of placing the view on an object instead of anywhere.
+        gain: The range of factors on brightness.
+    """
+
+    def __init__(
+        self,
+        size: int,
+        zoom: Sequence[float] = (1.0, 1.0),
+        flip_prob: float = 0.5,
+        any_angle_prob: float = 0.0,
+        object_prob: float = 0.0,
+        gain: Sequence[float] = (1.0, 1.0),
+    ) -> None:
+        if size < 1 or min(*zoom, *gain) <= 0:
+            raise InputError("RandomView needs a positive size, zoom and gain.")
+        self.size, self.zoom, self.gain = size, zoom, gain
+        self.flip_prob, self.any_angle_prob, self.object_prob = (
+            flip_prob,
+            any_angle_prob,
+            object_prob,
+        )
+
+    def transform(self, results: dict[str, Any]) -> dict[str, Any]:
+        height, width = results["img"].shape[:2]
+        window = results.pop("window", None)
+        if window is None or (height, width) != (results["height"], results["width"]):
+            window = (0, 0, width, height)
+        points = as_quads(results["gt_bboxes"]).double().numpy().reshape(-1, 4, 2)
+        ignored = results["gt_ignore_flags"].astype(bool)
+
+        zoom = _log_uniform(self.zoom)
+        linear = zoom * self._turn()
+        centre = self._centre(
+            np.array(window, float), self.size / zoom / 2, points[~ignored].mean(axis=1)
+        )
+        # A whole-pixel shift lets quarter turns at zoom 1 copy pixels without blurring them.
+        shift = np.rint(self.size / 2 - linear @ centre)
+
+        # OpenCV puts whole coordinates at pixel centres; labels put them at pixel corners.
+        warp = np.column_stack([linear, shift + linear @ (0.5, 0.5) - 0.5])
+        image = cv2.warpAffine(results["img"], warp, (self.size, self.size), borderValue=PADDING)
+        quads = torch.from_numpy(points @ linear.T + shift).flatten(1)
+        view = quads.new_tensor([[0, 0, 1, 0, 1, 1, 0, 1]]) * self.size
+        visible = box_iou_quadri(quads, view, "iof")[:, 0].numpy()
+        seen = visible > 0
+        return results | dict(
+            img=cv2.convertScaleAbs(image, alpha=_log_uniform(self.gain)),
+            img_shape=(self.size, self.size),
+            gt_bboxes=QuadriBoxes(quads[seen].float()),
+            gt_bboxes_labels=results["gt_bboxes_labels"][seen],
+            gt_ignore_flags=(ignored | (visible < MIN_VISIBLE))[seen],
+        )
+
+    def _turn(self) -> np.ndarray:
+        quarters = np.random.uniform(0, 4)
+        angle = (
+            math.pi / 2 * (quarters if np.random.rand() < self.any_angle_prob else int(quarters))
+        )
+        turn = np.array(
+            [[math.cos(angle), -math.sin(angle)], [math.sin(angle), math.cos(angle)]]
+        ).round(12)
+        return turn * (-1, 1) if np.random.rand() < self.flip_prob else turn
+
+    def _centre(self, window: np.ndarray, reach: float, objects: np.ndarray) -> np.ndarray:
+        # The view stays in the window, or, if it is the larger, the window stays in the view.
+        low, high = np.sort([window[:2] + reach, window[2:] - reach], axis=0)
+        objects = objects[((objects >= window[:2]) & (objects <= window[2:])).all(axis=1)]
+        if len(objects) and np.random.rand() < self.object_prob:
+            chosen = objects[np.random.randint(len(objects))]
+            return (chosen + np.random.uniform(-0.6, 0.6, 2) * reach).clip(low, high)
+        return np.random.uniform(low, high)
+
+
+def _log_uniform(bounds: Sequence[float]) -> float:
+    return math.exp(np.random.uniform(math.log(bounds[0]), math.log(bounds[1])))

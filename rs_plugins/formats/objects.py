@@ -1,0 +1,61 @@
+"""The one record in which labels and detections travel."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+
+@dataclass(frozen=True)
+class Objects:
+    """The objects of one image, a row each."""
+
+    quads: np.ndarray
+    """``(N, 8)`` float64 corners in pixels: x1, y1, ..., x4, y4."""
+    labels: np.ndarray
+    """``(N,)`` indices into a list of class names."""
+    scores: np.ndarray
+    """``(N,)`` confidences; 1 for a label."""
+    difficult: np.ndarray
+    """``(N,)`` flags."""
+
+    @classmethod
+    def of(
+        cls,
+        quads: ArrayLike = (),
+        labels: ArrayLike = 0,
+        scores: ArrayLike = 1.0,
+        difficult: ArrayLike = False,
+    ) -> "Objects":
+        """Build the record from anything array-like. A single value stands for every row."""
+        corners = np.asarray(quads, np.float64).reshape(-1, 8)
+        columns = ((labels, np.int64), (scores, np.float64), (difficult, np.bool_))
+        return cls(corners, *(np.full(len(corners), values, dtype) for values, dtype in columns))
+
+    @classmethod
+    def joined(cls, parts: Sequence["Objects"]) -> "Objects":
+        parts = parts or [cls.of()]
+        return cls(
+            *(np.concatenate([getattr(part, f.name) for part in parts]) for f in fields(cls))
+        )
+
+    def __len__(self) -> int:
+        return len(self.quads)
+
+    def __getitem__(self, rows: np.ndarray | slice) -> "Objects":
+        return Objects(*(getattr(self, field.name)[rows] for field in fields(self)))
+
+    @property
+    def points(self) -> np.ndarray:
+        return self.quads.reshape(-1, 4, 2)
+
+    def shifted(self, x: float, y: float) -> "Objects":
+        return replace(self, quads=self.quads + np.tile([x, y], 4))
+
+    def relabelled(self, old: Sequence[str], new: Sequence[str]) -> "Objects":
+        """The same objects, with labels that index ``new`` instead of ``old``."""
+        index_of = {name: index for index, name in enumerate(new)}
+        return replace(
+            self, labels=np.array([index_of[name] for name in old], np.int64)[self.labels]
+        )

@@ -1,0 +1,39 @@
+"""Outputs appear whole or not at all, and only where they were asked for."""
+
+import os
+import re
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from rs_plugins.errors import InputError
+
+_UNSAFE = re.compile(r'[\x00-\x1f/\\:*?"<>|%]')
+
+
+def safe_file_name(text: str) -> str:
+    """Percent-encode whatever could make ``text`` a path, or no file name on some system."""
+    return _UNSAFE.sub(lambda match: f"%{ord(match[0]):02X}", text)
+
+
+def refuse_to_replace(paths: Iterable[Path], remedy: str) -> None:
+    for path in paths:
+        if path.exists():
+            raise InputError(f"{path} already exists. {remedy}")
+
+
+@contextmanager
+def staged(folder: Path) -> Iterator[Path]:
+    """Give a scratch folder whose files move into ``folder`` if the block ends without error."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as name:
+        scratch = Path(name)
+        yield scratch
+        for file in [path for path in scratch.rglob("*") if path.is_file()]:
+            # On disk before it has its name, or a power cut could leave a short file there.
+            with file.open("rb+") as written:
+                os.fsync(written.fileno())
+            target = folder / file.relative_to(scratch)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            file.replace(target)

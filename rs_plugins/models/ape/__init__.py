@@ -1,0 +1,1 @@
+"""Adaptive Period Embedding and length-independent IoU (Zhu, Du and Wu)."""

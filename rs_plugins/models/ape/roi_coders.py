@@ -1,0 +1,58 @@
+"""The two stages' regression targets, both in the proposal's own frame."""
+
+import torch
+from torch import Tensor
+
+from rs_plugins.models.common.boxes import (
+    MAX_LOG_RATIO,
+    MIN_SIDE,
+    UNIT_CORNERS,
+    from_frame,
+    to_frame,
+    untangled,
+)
+
+# Targets are divided by these, to bring them near unit size.
+OFFSET_SCALE, SIZE_SCALE = 0.1, 0.2
+_CYCLIC_ORDERS = [[(start + step) % 4 for step in range(4)] for start in range(4)]
+
+
+def _sides(proposals: Tensor) -> Tensor:
+    return proposals[:, 2:4].clamp(min=MIN_SIDE)
+
+
+def encode_boxes(proposals: Tensor, targets: Tensor) -> Tensor:
+    """Centre and size, ``(N, 4)``. The angle stays the proposal's."""
+    # The angle cannot change, so w is whichever side of the target lies along the proposal's w.
+    turn = targets[:, 4:] - proposals[:, 4:]
+    sides = torch.where(
+        turn.cos().abs() >= turn.sin().abs(), _sides(targets), _sides(targets).flip(1)
+    )
+    offsets = to_frame(targets[:, None, :2], proposals)[:, 0] / _sides(proposals)
+    return torch.cat(
+        [offsets / OFFSET_SCALE, (sides / _sides(proposals)).log() / SIZE_SCALE], dim=1
+    )
+
+
+def decode_boxes(proposals: Tensor, codes: Tensor) -> Tensor:
+    centres = from_frame((codes[:, :2] * OFFSET_SCALE * _sides(proposals))[:, None], proposals)[
+        :, 0
+    ]
+    growth = (codes[:, 2:] * SIZE_SCALE).clamp(-MAX_LOG_RATIO, MAX_LOG_RATIO).exp()
+    return torch.cat([centres, _sides(proposals) * growth, proposals[:, 4:]], dim=1)
+
+
+def encode_vertices(proposals: Tensor, quads: Tensor) -> Tensor:
+    """Each vertex's offset from a corner of the proposal, ``(N, 8)``, in the nearest cyclic order."""
+    sides = _sides(proposals)[:, None]
+    vertices = to_frame(untangled(quads).view(-1, 4, 2), proposals)
+    offsets = vertices[:, _CYCLIC_ORDERS] - (proposals.new_tensor(UNIT_CORNERS) * sides)[:, None]
+    nearest = offsets.square().sum(dim=(2, 3)).argmin(dim=1)
+    return (offsets[torch.arange(len(quads), device=quads.device), nearest] / sides).flatten(
+        1
+    ) / OFFSET_SCALE
+
+
+def decode_vertices(proposals: Tensor, codes: Tensor) -> Tensor:
+    vertices = proposals.new_tensor(UNIT_CORNERS) + codes.view(-1, 4, 2) * OFFSET_SCALE
+    return untangled(from_frame(vertices * _sides(proposals)[:, None], proposals).flatten(1))

@@ -1,0 +1,181 @@
+"""The anchor-free, oriented region proposal network."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from mmdet.models.dense_heads.base_dense_head import BaseDenseHead
+from mmdet.registry import MODELS, TASK_UTILS
+from mmengine.structures import InstanceData
+from mmrotate.structures import RotatedBoxes
+from torch import Tensor, nn
+
+from rs_plugins.models.ape.rpn_targets import IGNORED, CellGrid, assign_cells
+from rs_plugins.models.common.boxes import (
+    MAX_LOG_RATIO,
+    MIN_SIDE,
+    as_boxes,
+    as_quads,
+    in_original_image,
+    long_side_first,
+)
+from rs_plugins.models.common.detections import by_cell
+from rs_plugins.ops import nms_rotated
+
+Config = dict[str, Any]
+
+
+class APERPNHead(BaseDenseHead):
+    """Predicts a score and eight numbers a cell: centre, size and the angle's embedding.
+
+    Every cell that is not ignored counts in the loss, so ``train_cfg`` is not used. ``test_cfg``
+    and ``rpn_proposal`` may give ``score_thr``, ``nms_pre`` (for each level), ``min_bbox_size``,
+    ``nms.iou_threshold`` and ``max_per_img``; a limit that is left out does not apply.
+
+    Args:
+        in_channels: Channels of each level.
+        feat_channels: Channels of the hidden convolution.
+        strides: The levels' strides.
+        base_size: The side, in cells, that a regression output of 0 stands for.
+        angle_coder: An ``APECoder``.
+        loss_cls: A sigmoid loss. Focal loss by default.
+        loss_bbox: Smooth L1 by default.
+        anchor_generator: Inherited from a stock config, it gives the strides and nothing else.
+        bbox_coder: Accepted from a stock config, and not used.
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        feat_channels: int = 256,
+        strides: Sequence[int] = (4, 8, 16, 32, 64),
+        base_size: float = 6.0,
+        angle_coder: Config | None = None,
+        loss_cls: Config | None = None,
+        loss_bbox: Config | None = None,
+        anchor_generator: Config | None = None,
+        bbox_coder: Config | None = None,
+        num_classes: int = 1,
+        train_cfg: Config | None = None,
+        test_cfg: Config | None = None,
+        init_cfg: Config | None = None,
+    ) -> None:
+        rare_objects = dict(type="Normal", name="rpn_cls", std=0.01, bias_prob=0.01)
+        super().__init__(
+            init_cfg or dict(type="Normal", layer="Conv2d", std=0.01, override=rare_objects)
+        )
+        self.strides = list(anchor_generator["strides"] if anchor_generator else strides)
+        self.base_size = base_size
+        self.test_cfg = test_cfg
+        self.angle_coder = TASK_UTILS.build(angle_coder or dict(type="APECoder"))
+        self.loss_cls = MODELS.build(loss_cls or dict(type="mmdet.FocalLoss", use_sigmoid=True))
+        self.loss_bbox = MODELS.build(loss_bbox or dict(type="mmdet.SmoothL1Loss", beta=1.0))
+        self.rpn_conv = nn.Conv2d(in_channels, feat_channels, 3, padding=1)
+        self.rpn_cls = nn.Conv2d(feat_channels, 1, 1)
+        self.rpn_reg = nn.Conv2d(feat_channels, 8, 1)
+
+    def forward(self, x: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        hidden = [self.rpn_conv(level).relu_() for level in x]
+        return [self.rpn_cls(level) for level in hidden], [self.rpn_reg(level) for level in hidden]
+
+    def encode(self, boxes: Tensor, centres: Tensor, strides: Tensor) -> Tensor:
+        unit, sizes = strides * self.base_size, boxes[:, 2:4].clamp(min=MIN_SIDE)
+        angles = self.angle_coder.encode(boxes[:, 4:], sizes)
+        return torch.cat([(boxes[:, :2] - centres) / unit, (sizes / unit).log(), angles], dim=1)
+
+    def decode(self, codes: Tensor, centres: Tensor, strides: Tensor) -> Tensor:
+        unit = strides * self.base_size
+        sizes = codes[:, 2:4].clamp(-MAX_LOG_RATIO, MAX_LOG_RATIO).exp() * unit
+        angles = self.angle_coder.decode(codes[:, 4:], keepdim=True)
+        return torch.cat([centres + codes[:, :2] * unit, sizes, angles], dim=1)
+
+    def loss_by_feat(
+        self,
+        cls_scores: list[Tensor],
+        bbox_preds: list[Tensor],
+        batch_gt_instances: list[InstanceData],
+        batch_img_metas: list[Config],
+        batch_gt_instances_ignore: list[InstanceData | None] | None = None,
+    ) -> dict[str, Tensor]:
+        grid, logits, outputs = self._grid(cls_scores), by_cell(cls_scores), by_cell(bbox_preds)
+        assignments, boxes = [], []
+        for image, instances in enumerate(batch_gt_instances):
+            ignored = batch_gt_instances_ignore[image] if batch_gt_instances_ignore else None
+            objects = long_side_first(as_boxes(instances.bboxes))
+            assigned = assign_cells(
+                grid, objects, long_side_first(as_boxes(ignored.bboxes)) if ignored else objects[:0]
+            )
+            assignments.append(assigned)
+            boxes.append(objects[assigned[assigned >= 0]])
+
+        assigned = torch.stack(assignments)
+        images, cells = (assigned >= 0).nonzero(as_tuple=True)
+        positives = max(len(cells), 1)
+        # In MMDetection's encoding the one class is 0, and background is 1.
+        labels, weights = (assigned < 0).long().flatten(), (assigned != IGNORED).float().flatten()
+        predicted, targets = (
+            _activated(outputs[images, cells]),
+            self.encode(torch.cat(boxes), *grid.locate(cells)),
+        )
+        return dict(
+            loss_rpn_cls=self.loss_cls(
+                logits.float().flatten(0, 1), labels, weights, avg_factor=positives
+            ),
+            loss_rpn_bbox=self.loss_bbox(predicted, targets, avg_factor=positives),
+        )
+
+    @torch.no_grad()
+    def predict_by_feat(
+        self,
+        cls_scores: list[Tensor],
+        bbox_preds: list[Tensor],
+        batch_img_metas: list[Config],
+        cfg: Config | None = None,
+        rescale: bool = False,
+    ) -> list[InstanceData]:
+        settings = cfg or self.test_cfg or {}
+        grid, results = self._grid(cls_scores), []
+        batch_scores = by_cell(cls_scores)[..., 0].float().sigmoid()
+        for all_scores, outputs, meta in zip(
+            batch_scores, by_cell(bbox_preds), batch_img_metas, strict=True
+        ):
+            cells = _best_cells(all_scores, grid, settings.get("nms_pre", -1))
+            cells = cells[all_scores[cells] >= settings.get("score_thr", 0)]
+            centres, strides = grid.locate(cells)
+            boxes = self.decode(_activated(outputs[cells]), centres, strides)
+            on_the_image = (
+                centres - strides / 2 < centres.new_tensor(meta["img_shape"][1::-1])
+            ).all(dim=1)
+            usable = on_the_image & (boxes[:, 2:4] > settings.get("min_bbox_size", 0)).all(dim=1)
+            threshold = settings.get("nms", {}).get("iou_threshold", 0.7)
+            proposals, _ = nms_rotated(boxes[usable], all_scores[cells[usable]], threshold)
+            if settings.get("max_per_img", -1) > 0:
+                proposals = proposals[: settings["max_per_img"]]
+            boxes, scores = proposals[:, :5], proposals[:, 5]
+            if rescale:
+                boxes = as_boxes(in_original_image(as_quads(boxes), meta))
+            results.append(
+                InstanceData(
+                    bboxes=RotatedBoxes(boxes),
+                    scores=scores,
+                    labels=torch.zeros_like(scores).long(),
+                )
+            )
+        return results
+
+    def _grid(self, levels: list[Tensor]) -> CellGrid:
+        return CellGrid([level.shape[2:] for level in levels], self.strides, levels[0].device)
+
+
+def _activated(outputs: Tensor) -> Tensor:
+    outputs = outputs.float()
+    return torch.cat([outputs[:, :4], 2 * outputs[:, 4:].sigmoid() - 1], dim=1)
+
+
+def _best_cells(scores: Tensor, grid: CellGrid, per_level: int) -> Tensor:
+    if per_level <= 0:
+        return torch.arange(len(scores), device=scores.device)
+    levels = zip(scores.split(grid.level_sizes), grid.starts, strict=True)
+    return torch.cat(
+        [level.topk(min(per_level, len(level))).indices + start for level, start in levels]
+    )

@@ -1,0 +1,135 @@
+"""MaxIoUAssigner's result, without the overlap matrix."""
+
+import math
+from typing import Any
+
+import torch
+from mmdet.models.task_modules import AssignResult, MaxIoUAssigner
+from mmdet.structures.bbox import get_box_tensor
+from mmengine.structures import InstanceData
+from mmrotate.structures.bbox import rbox2hbox
+from torch import Tensor
+
+from rs_plugins.errors import InputError
+from rs_plugins.models.common.boxes import as_boxes, as_quads
+from rs_plugins.ops.matching import match
+from rs_plugins.ops.measures import Divisor, Geometry, for_kernel
+
+# What each known calculator measures. Priors with four columns are always compared upright.
+_PLAIN = ("BboxOverlaps2D", "RBbox2HBboxOverlaps2D", "RBboxOverlaps2D", "FastRBboxOverlaps2D")
+_ENCLOSING = ("FakeRBboxOverlaps2D", "QBbox2HBboxOverlaps2D")
+KNOWN_CALCULATORS = _PLAIN + _ENCLOSING
+
+
+class SparseMaxIoUAssigner(MaxIoUAssigner):
+    """Takes ``MaxIoUAssigner``'s arguments, for horizontal and for rotated priors.
+
+    It differs in two cases where that one is wrong: an object that touches no prior claims none,
+    and ignored regions also hold in an image that has no other objects.
+    """
+
+    geometry = Geometry.ROTATED
+    calculators: tuple[str, ...] = KNOWN_CALCULATORS
+
+    def __init__(
+        self, *args: Any, iou_calculator: dict[str, Any] | None = None, **kwargs: Any
+    ) -> None:
+        super().__init__(
+            *args, iou_calculator=iou_calculator or dict(type="FastRBboxOverlaps2D"), **kwargs
+        )
+        if reason := self.obstacle(self):
+            raise InputError(
+                f"{type(self).__name__} cannot use {reason}. Use mmdet.MaxIoUAssigner for that."
+            )
+
+    @classmethod
+    def obstacle(cls, assigner: MaxIoUAssigner) -> str | None:
+        """The setting, if any, that needs the whole matrix."""
+        if (name := type(assigner.iou_calculator).__name__) not in cls.calculators:
+            return f"the calculator {name}"
+        return "perm_repeat_gt_cfg" if getattr(assigner, "perm_repeat_gt_cfg", None) else None
+
+    def assign(
+        self,
+        pred_instances: InstanceData,
+        gt_instances: InstanceData,
+        gt_instances_ignore: InstanceData | None = None,
+        **kwargs: Any,
+    ) -> AssignResult:
+        return sparse_assign(self, self.geometry, pred_instances, gt_instances, gt_instances_ignore)
+
+
+def sparse_assign(
+    settings: MaxIoUAssigner,
+    geometry: Geometry,
+    pred_instances: InstanceData,
+    gt_instances: InstanceData,
+    gt_instances_ignore: InstanceData | None,
+) -> AssignResult:
+    """Assign by the thresholds of any ``MaxIoUAssigner``."""
+    upright = (
+        get_box_tensor(pred_instances.priors).shape[-1] == 4
+        or type(settings.iou_calculator).__name__ in _ENCLOSING
+    )
+    convert = _enclosing_boxes if upright and geometry == Geometry.ROTATED else as_boxes
+    plain = Geometry.HORIZONTAL if convert is _enclosing_boxes else Geometry.ROTATED
+    priors, objects = convert(pred_instances.priors).detach(), convert(gt_instances.bboxes)
+
+    ignored = None
+    if settings.ignore_iof_thr > 0 and gt_instances_ignore is not None and len(gt_instances_ignore):
+        divisor = Divisor.FIRST if settings.ignore_wrt_candidates else Divisor.SECOND
+        covered = match(priors, convert(gt_instances_ignore.bboxes), plain, divisor).prior_overlap
+        ignored = covered > settings.ignore_iof_thr
+        # A row of NaN overlaps nothing, so an ignored prior is no object's best.
+        priors = for_kernel(priors)[0].masked_fill(ignored[:, None], math.nan)
+
+    least_claim = settings.min_pos_iou if settings.match_low_quality else math.inf
+    found = match(
+        priors,
+        objects,
+        plain if geometry == Geometry.ROTATED else geometry,
+        Divisor.UNION,
+        least_claim,
+    )
+    overlap, assigned = found.prior_overlap, torch.full_like(found.prior_object, -1)
+    if len(objects):
+        threshold = settings.neg_iou_thr
+        low, high = threshold if isinstance(threshold, tuple | list) else (0, threshold)
+        assigned.masked_fill_((overlap >= low) & (overlap < high), 0)
+        assigned = torch.where(overlap >= settings.pos_iou_thr, found.prior_object + 1, assigned)
+        claimed_by = (
+            found.claimed_by
+            if settings.gt_max_assign_all
+            else _first_claims(found.object_prior, len(priors))
+        )
+        assigned = torch.where(claimed_by >= 0, claimed_by + 1, assigned)
+    else:
+        assigned.zero_()
+    if ignored is not None:
+        assigned.masked_fill_(ignored, -1)
+        overlap.masked_fill_(ignored, -1)
+
+    labels = torch.cat([assigned.new_full((1,), -1), gt_instances.labels.long()])[
+        assigned.clamp(min=0)
+    ]
+    return AssignResult(len(objects), assigned, overlap, labels)
+
+
+def _first_claims(object_prior: Tensor, prior_count: int) -> Tensor:
+    """For each prior, the last object whose first claim it is, or -1."""
+    objects = torch.arange(len(object_prior), device=object_prior.device)
+    # The extra slot takes the objects that claim nothing.
+    return objects.new_full((prior_count + 1,), -1).scatter_reduce_(
+        0, object_prior, objects, "amax"
+    )[:-1]
+
+
+def _enclosing_boxes(shapes: Any) -> Tensor:
+    rows = get_box_tensor(shapes)
+    if rows.shape[-1] == 4:
+        return rows
+    if rows.shape[-1] == 5:
+        # MMRotate's own conversion, so that ties fall as they do with its calculators.
+        return rbox2hbox(rows)
+    points = as_quads(rows).view(-1, 4, 2)
+    return torch.cat([points.amin(dim=1), points.amax(dim=1)], dim=1)

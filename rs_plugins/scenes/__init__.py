@@ -1,0 +1,1 @@
+"""Whole scenes in, objects out, for any callable that detects on arrays."""

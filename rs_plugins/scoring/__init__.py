@@ -1,0 +1,1 @@
+"""Official scoring protocols, on arrays."""

@@ -1,0 +1,1 @@
+from tests.models.conftest import mmrotate_scope  # noqa: F401

@@ -1,0 +1,71 @@
+import cv2
+import numpy as np
+import pytest
+import rasterio
+from PIL import Image
+
+from rs_plugins.errors import InputError
+from rs_plugins.formats import images
+from rs_plugins.formats.images import find_images, read_image
+
+RGB = np.random.default_rng(0).integers(0, 256, (60, 80, 3), np.uint8)
+
+
+@pytest.mark.parametrize("mode", ["RGB", "RGBA", "L", "P", "1"])
+@pytest.mark.parametrize("suffix", ["png", "TIF", "bmp"])
+def test_agrees_with_pillow(tmp_path, suffix, mode):
+    picture = Image.fromarray(RGB).convert(mode)
+    picture.save(path := tmp_path / f"é a.{suffix}")
+    assert np.array_equal(read_image(path), picture.convert("RGB"))
+
+
+def test_the_content_decides_the_format(tmp_path):
+    Image.new("RGB", (16, 8), (200, 50, 10)).save(path := tmp_path / "a.png", "JPEG")
+    assert np.abs(read_image(path).astype(int) - (200, 50, 10)).max() < 4
+
+
+@pytest.mark.parametrize(("dtype", "top"), [("uint16", 2000), ("float32", 0.01)])
+def test_deep_pixels_use_the_whole_range(tmp_path, dtype, top):
+    ramp = np.tile(np.linspace(0, top, 256), (8, 1)).astype(dtype)
+    ramp[0, 100] = 65535
+    place = dict(transform=rasterio.Affine.scale(2), nodata=65535)
+    with rasterio.open(tmp_path / "a.tif", "w", "GTiff", 256, 8, 1, dtype=dtype, **place) as raster:
+        raster.write(ramp, 1)
+    image = read_image(tmp_path / "a.tif")
+    assert np.abs(image[1, :, 2] - np.arange(256)).max() <= 1
+    assert image[0, 100].tolist() == [0, 0, 0]
+
+
+@pytest.mark.parametrize("share", [0, 0.6])
+@pytest.mark.parametrize("suffix", [".png", ".jpg", ".tif", ".bmp"])
+def test_a_truncated_file_is_refused(tmp_path, suffix, share):
+    data = cv2.imencode(suffix, RGB)[1].tobytes()
+    (path := tmp_path / f"cut{suffix}").write_bytes(data[: int(len(data) * share)])
+    with pytest.raises(InputError, match=f"cut{suffix} is not a readable image"):
+        read_image(path)
+
+
+def test_an_image_cannot_point_at_other_files(tmp_path):
+    (path := tmp_path / "a.tif").write_text(
+        '<VRTDataset rasterXSize="2" rasterYSize="2"><VRTRasterBand dataType="Byte" band="1"/></VRTDataset>'
+    )
+    with pytest.raises(InputError, match="not a readable image"):
+        read_image(path)
+
+
+def test_the_size_limit_is_stated(tmp_path, monkeypatch):
+    monkeypatch.setattr(images, "MAX_PIXELS", 1000)
+    Image.fromarray(RGB).save(tmp_path / "a.png")
+    with pytest.raises(InputError, match="80 x 60; the limit is 1,000 pixels"):
+        read_image(tmp_path / "a.png")
+
+
+def test_finding_images(tmp_path):
+    (tmp_path / "part").mkdir()
+    (tmp_path / "part/loop").symlink_to(tmp_path)
+    for name in ("a.1.PNG", "part/b.jpg", "._a.png", "notes.txt"):
+        (tmp_path / name).touch()
+    assert list(find_images([tmp_path, tmp_path / "part/b.jpg"])) == ["a.1", "b"]
+    (tmp_path / "b.tif").touch()
+    with pytest.raises(InputError, match="have the same name"):
+        find_images([tmp_path])

@@ -1,0 +1,88 @@
+import math
+
+import pytest
+import torch
+from mmengine.config import Config
+from mmengine.structures import InstanceData
+
+from rs_plugins.api.configs import packaged_configs, size_heads
+from rs_plugins.models.ape.roi_head import Truth
+from tests import stock
+from tests.shapes import assert_near, corners
+
+
+@pytest.fixture
+def model():
+    config = Config.fromfile(packaged_configs() / "ape/ape_demo.py")
+    size_heads(config, 3)
+    return stock.build(config)
+
+
+def truth_of(boxes, ignored):
+    boxes, ignored = (torch.tensor(rows).view(-1, 5).float() for rows in (boxes, ignored))
+    return Truth(boxes, corners(boxes).float(), torch.ones(len(boxes)).long(), ignored)
+
+
+def labels_of(model, stage, proposals, truth):
+    sampled = model.roi_head.sample(stage, torch.tensor(proposals).float(), truth)
+    return dict(
+        zip(
+            sampled.boxes[~sampled.is_label, 0].tolist(),
+            sampled.labels[~sampled.is_label].tolist(),
+            strict=True,
+        )
+    )
+
+
+def test_a_fragment_is_positive_in_stage_one_only(model):
+    truth, fragment = truth_of([[0, 0, 100, 10, 0]], []), [[20, 0, 30, 10, 0]]
+    assert [labels_of(model, stage, fragment, truth) for stage in (0, 1)] == [{20: 1}, {20: 3}]
+
+
+@pytest.mark.parametrize("stage", [0, 1])
+@pytest.mark.parametrize("objects", [[], [[500, 500, 20, 10, 0]]])
+def test_proposals_on_an_ignored_object_are_not_background(model, stage, objects):
+    proposals = [[1, 0, 100, 10, 0], [20, 0, 30, 10, 0], [200, 0, 30, 10, 0]]
+    assert labels_of(model, stage, proposals, truth_of(objects, [[0, 0, 100, 10, 0]])) == {200: 3}
+
+
+def test_an_image_with_no_objects_reaches_every_parameter(model):
+    losses = model(**model.data_preprocessor(stock.batch("qbox", objects=False), True), mode="loss")
+    total = model.parse_losses(losses)[0]
+    total.backward()
+    assert 0 < total.item() < math.inf
+    assert all(
+        weight.grad is not None and weight.grad.isfinite().all() for weight in model.parameters()
+    )
+
+
+def test_the_score_is_stage_twos_and_there_is_no_cap(model):
+    first, second = model.roi_head.bbox_head
+    for head, bias in ((first, [9.0, 0, 0, 0]), (second, [-20, math.log(3), -20, 0])):
+        head.fc_cls.weight.data.zero_(), head.fc_reg.weight.data.zero_()
+        head.fc_cls.bias.data = torch.tensor(bias)
+    centres = torch.cartesian_prod(*[torch.arange(70.0) * 5] * 2)
+    proposals = torch.cat([centres, torch.tensor([[4.0, 2, 0]]).expand(4900, 3)], 1)
+    levels = [torch.randn(2, 32, 8, 8)] * 3
+    metas = [dict(scale_factor=(2.0, 0.5))] * 2
+    batch = [InstanceData(bboxes=proposals), InstanceData(bboxes=proposals[:0])]
+    with torch.no_grad():
+        found, nothing = model.roi_head.predict_bbox(
+            levels, metas, batch, model.test_cfg.rcnn, rescale=True
+        )
+    assert_near(found.scores, [0.75] * 4900, 1e-6)
+    assert_near(found.bboxes[0], [-1, -2, 1, -2, 1, 2, -1, 2], 1e-6)
+    assert (found.labels.unique().tolist(), nothing.bboxes.shape) == ([1], (0, 8))
+
+
+def test_the_papers_recipe():
+    config = Config.fromfile(packaged_configs() / "ape/ape_r50_pafpn_18e_dota.py")
+    assert config.train_dataloader.dataset.type == "ClassBalancedDataset"
+    config.model.backbone.init_cfg = None
+    model = stock.build(config)
+    assert [fc.out_features for fc in model.roi_head.bbox_head[1].level_fcs] == [1024] * 5
+    assert math.isfinite(
+        model.parse_losses(
+            model(**model.data_preprocessor(stock.batch("qbox"), True), mode="loss")
+        )[0].item()
+    )

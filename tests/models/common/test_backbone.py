@@ -1,0 +1,45 @@
+import pytest
+import torch
+from mmengine.registry import MODELS
+from safetensors.torch import save_file
+
+from rs_plugins.errors import InputError
+
+
+def resnet(kind, **options):
+    return MODELS.build(dict(type=kind, base_channels=4, **{"depth": 18, **options}))
+
+
+@pytest.mark.parametrize(
+    "options", [dict(depth=50), dict(deep_stem=True, avg_down=True), dict(norm_eval=False)]
+)
+def test_folding_changes_neither_results_nor_gradients(options):
+    stock, folded = (resnet(kind, **options).double() for kind in ("mmdet.ResNet", "FoldedResNet"))
+    for name, tensor in stock.state_dict().items():
+        if tensor.ndim == 1:
+            tensor.uniform_(*((0.5, 1.5) if name.endswith(("var", "weight")) else (-0.2, 0.2)))
+    folded.load_state_dict(stock.state_dict())
+    image, results = torch.randn(2, 3, 64, 64).double(), []
+    for network in (stock, folded):
+        network.train()
+        levels = network(image)
+        results.append(
+            (
+                levels,
+                torch.autograd.grad(
+                    sum(level.square().sum() for level in levels), list(network.parameters())
+                ),
+            )
+        )
+    torch.testing.assert_close(*results)
+
+
+def test_weights_load_from_a_file_or_are_refused(tmp_path):
+    weights = resnet("mmdet.ResNet").state_dict()
+    save_file(weights, path := tmp_path / "model.safetensors")
+    start = dict(type="HubWeights", source=str(path))
+    network = resnet("FoldedResNet", init_cfg=start)
+    network.init_weights()
+    torch.testing.assert_close(network.state_dict(), weights)
+    with pytest.raises(InputError, match="does not fit"):
+        resnet("FoldedResNet", depth=34, init_cfg=start).init_weights()
