@@ -3,6 +3,7 @@
 import os
 import platform
 import shutil
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -13,9 +14,12 @@ from setuptools.command.build_py import build_py
 
 # Without contraction every vector width gives the same bits, and equal angles cancel exactly.
 CXX_FLAGS = ["-std=c++17", "-O3", "-g0", "-fvisibility=hidden", "-ffp-contract=off"]
-CXX_FLAGS += ["-fno-math-errno", "-fno-trapping-math"]
+CXX_FLAGS += ["-fno-wrapv", "-fno-math-errno", "-fno-trapping-math"]
 if platform.machine() == "x86_64":
     CXX_FLAGS += ["-mprefer-vector-width=512"]
+# These interleave the long chains of the overlap maths, for a third more speed. Clang does so
+# unasked.
+GCC_FLAGS = ["-funroll-loops", "-fschedule-insns", "-fsched-pressure"]
 # Apple's compiler ships without OpenMP's threads.
 OPENMP = ["-fopenmp-simd"] if sys.platform == "darwin" else ["-fopenmp"]
 NVCC_FLAGS = ["-std=c++17", "-O3", "--fmad=false", "-Xcompiler=-fPIC,-fvisibility=hidden"]
@@ -43,11 +47,12 @@ class BuildKernels(build_ext):
 
     def build_extension(self, ext: Extension) -> None:
         nvcc = find_nvcc()
+        version = subprocess.check_output([self.compiler.compiler_cxx[0], "--version"], text=True)
+        flags = CXX_FLAGS + OPENMP + ([] if "clang" in version else GCC_FLAGS)
         Path(self.build_temp).mkdir(parents=True, exist_ok=True)
 
         def compile_one(source: str) -> str:
             if source.endswith(".cpp"):
-                flags = CXX_FLAGS + OPENMP
                 return self.compiler.compile([source], self.build_temp, extra_postargs=flags)[0]
             target = f"{self.build_temp}/{Path(source).name}.o"
             self.spawn([nvcc, *NVCC_FLAGS, f"-arch={CUDA_ARCH}", "-c", source, "-o", target])

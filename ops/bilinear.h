@@ -12,27 +12,39 @@ struct Taps {
   T weight[4];
 };
 
-// Zeros outside the map. A NaN position is outside too.
+// Interpolation along one axis, with zeros outside the map. A NaN position is outside too.
 template <class T>
-RS_INLINE Taps<T> taps_with_zero_border(T x, T y, int width, int height) {
-  // Shifted by one so that truncation is floor.
-  const T near_x = clamp(x, T(-1), T(width)), near_y = clamp(y, T(-1), T(height));
-  const int left = int(near_x + 1) - 1, top = int(near_y + 1) - 1;
-  const T across = near_x - T(left), down = near_y - T(top);
-  const T of_left = unsigned(left) < unsigned(width) ? 1 - across : T(0), of_right = left + 1 < width ? across : T(0);
-  const T of_top = unsigned(top) < unsigned(height) ? 1 - down : T(0), of_bottom = top + 1 < height ? down : T(0);
-  const int column0 = clamp(left, 0, width - 1), column1 = lesser(left + 1, width - 1);
-  const int row0 = clamp(top, 0, height - 1) * width, row1 = lesser(top + 1, height - 1) * width;
-  return {{row0 + column0, row0 + column1, row1 + column0, row1 + column1},
-          {of_top * of_left, of_top * of_right, of_bottom * of_left, of_bottom * of_right}};
+struct Blend {
+  int index[2];
+  T weight[2], slope[2];
+
+  RS_INLINE static Blend at(T position, int size) {
+    // Shifted by two so that truncation is floor.
+    const T near = clamp(position, T(-2), T(size));
+    const int low = int(near + 2) - 2;
+    const T share = near - T(low);
+    const T has_low = unsigned(low) < unsigned(size) ? T(1) : T(0),
+            has_high = unsigned(low + 1) < unsigned(size) ? T(1) : T(0);
+    return {{clamp(low, 0, size - 1), clamp(low + 1, 0, size - 1)},
+            {has_low * (1 - share), has_high * share},
+            {-has_low, has_high}};
+  }
+};
+
+template <class T>
+RS_INLINE Taps<T> taps_of(const Blend<T>& h, const Blend<T>& v, int width) {
+  const int top = v.index[0] * width, bottom = v.index[1] * width;
+  return {{top + h.index[0], top + h.index[1], bottom + h.index[0], bottom + h.index[1]},
+          {v.weight[0] * h.weight[0], v.weight[0] * h.weight[1], v.weight[1] * h.weight[0],
+           v.weight[1] * h.weight[1]}};
 }
 
 // RoIAlign's rule: the edge pixel's value for one more cell, and zeros beyond that.
 template <class T>
 RS_INLINE Taps<T> taps_with_edge_border(T x, T y, int width, int height) {
   const T outside = greater(greater(-1 - x, x - T(width)), greater(-1 - y, y - T(height)));
-  const T inside_x = clamp(x, T(0), T(width - 1));
-  return taps_with_zero_border(outside <= 0 ? inside_x : T(-1), clamp(y, T(0), T(height - 1)), width, height);
+  const T inside_x = clamp(x, T(0), T(width - 1)), inside_y = clamp(y, T(0), T(height - 1));
+  return taps_of(Blend<T>::at(outside <= 0 ? inside_x : T(-2), width), Blend<T>::at(inside_y, height), width);
 }
 
 }  // namespace rs

@@ -20,7 +20,8 @@ struct Box {
   }
 
   RS_INLINE static Box from_fields(const T* field, int step) {
-    return {field[0], field[step], field[2 * step], field[3 * step], field[4 * step], field[5 * step], field[6 * step]};
+    return {field[0],        field[step],     field[2 * step], field[3 * step],
+            field[4 * step], field[5 * step], field[6 * step]};
   }
 
   RS_INLINE Bounds bounds() const {
@@ -41,7 +42,7 @@ struct Box {
   // rotating, so distance from the origin costs no precision.
   RS_INLINE Box seen_from(const Box& frame) const {
     const T dx = x - frame.x, dy = y - frame.y;
-    return {dx * frame.cos + dy * frame.sin, dy * frame.cos - dx * frame.sin, half_w, half_h,
+    return {dx * frame.cos + dy * frame.sin,   dy * frame.cos - dx * frame.sin,   half_w, half_h,
             cos * frame.cos + sin * frame.sin, sin * frame.cos - cos * frame.sin, area};
   }
 };
@@ -79,12 +80,15 @@ RS_INLINE T shared_area(const Box<T>& first, const Box<T>& second) {
   const T x0 = b.x - (ux + vx), y0 = b.y - (uy + vy), x1 = b.x + (ux - vx), y1 = b.y + (uy - vy);
   const T x2 = b.x + (ux + vx), y2 = b.y + (uy + vy), x3 = b.x - (ux - vx), y3 = b.y - (uy - vy);
   const T along_u = safe_slope(b.cos, b.sin), along_v = safe_slope(-b.sin, b.cos);
-  const T area = (clamped_edge_integral(x0, y0, x1, y1, along_u, w, h) + clamped_edge_integral(x2, y2, x3, y3, along_u, w, h)) +
-                 (clamped_edge_integral(x1, y1, x2, y2, along_v, w, h) + clamped_edge_integral(x3, y3, x0, y0, along_v, w, h));
+  const T area = (clamped_edge_integral(x0, y0, x1, y1, along_u, w, h) +
+                  clamped_edge_integral(x2, y2, x3, y3, along_u, w, h)) +
+                 (clamped_edge_integral(x1, y1, x2, y2, along_v, w, h) +
+                  clamped_edge_integral(x3, y3, x0, y0, along_v, w, h));
 
   // The integral leaves rounding noise for disjoint boxes; a separating axis makes it exactly 0.
   const T c = std::abs(b.cos), s = std::abs(b.sin);
-  const T gap_on_first = greater(std::abs(b.x) - (w + std::abs(ux) + std::abs(vx)), std::abs(b.y) - (h + std::abs(uy) + std::abs(vy)));
+  const T gap_on_first = greater(std::abs(b.x) - (w + std::abs(ux) + std::abs(vx)),
+                                 std::abs(b.y) - (h + std::abs(uy) + std::abs(vy)));
   const T gap_on_second = greater(std::abs(b.x * b.cos + b.y * b.sin) - (b.half_w + w * c + h * s),
                                   std::abs(b.y * b.cos - b.x * b.sin) - (b.half_h + w * s + h * c));
   const T bounded = clamp(area, T(0), lesser(first.area, second.area));
@@ -99,8 +103,13 @@ RS_INLINE Box<T> window_of_target(const Box<T>& proposal, const Box<T>& target) 
   const T along = (proposal.x - target.x) * target.cos + (proposal.y - target.y) * target.sin;
   const T shift = clamp(along, -room, room);
   // Relative to the proposal's centre: adding the shift to a far-off centre would round it.
-  return {(target.x - proposal.x) + shift * target.cos, (target.y - proposal.y) + shift * target.sin,
-          half_length, target.half_h, target.cos, target.sin, 4 * half_length * target.half_h};
+  return {(target.x - proposal.x) + shift * target.cos,
+          (target.y - proposal.y) + shift * target.sin,
+          half_length,
+          target.half_h,
+          target.cos,
+          target.sin,
+          4 * half_length * target.half_h};
 }
 
 }  // namespace rs

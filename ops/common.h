@@ -33,13 +33,21 @@ constexpr T kEpsilon = sizeof(T) == 4 ? T(1.1920929e-7) : T(2.220446049250313e-1
 
 // Written as selects, which compile to one vector instruction; std::fmin does not.
 template <class T>
-RS_INLINE T lesser(T a, T b) { return a < b ? a : b; }
+RS_INLINE T lesser(T a, T b) {
+  return a < b ? a : b;
+}
 template <class T>
-RS_INLINE T greater(T a, T b) { return a > b ? a : b; }
+RS_INLINE T greater(T a, T b) {
+  return a > b ? a : b;
+}
 template <class T>
-RS_INLINE T clamp(T value, T low, T high) { return lesser(greater(value, low), high); }
+RS_INLINE T clamp(T value, T low, T high) {
+  return lesser(greater(value, low), high);
+}
 template <class T>
-RS_INLINE bool is_finite(T value) { return value - value == 0; }
+RS_INLINE bool is_finite(T value) {
+  return value - value == 0;
+}
 
 RS_INLINE int64_t ceil_div(int64_t count, int64_t step) { return (count + step - 1) / step; }
 
@@ -63,14 +71,20 @@ struct BFloat16 {
 
 // The type in which values stored as S are summed.
 template <class S>
-struct Accumulator { using type = float; };
+struct Accumulator {
+  using type = float;
+};
 template <>
-struct Accumulator<double> { using type = double; };
+struct Accumulator<double> {
+  using type = double;
+};
 
 template <class Body>
 void with_coordinate_type(int64_t dtype, Body body) {
-  if (dtype == kFloat64) body(double());
-  else body(float());
+  if (dtype == kFloat64)
+    body(double());
+  else
+    body(float());
 }
 
 }  // namespace rs

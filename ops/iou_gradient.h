@@ -37,7 +37,8 @@ RS_INLINE void shared_area_gradient(const Box<T>& box, const Box<T>& other, T* g
   for (int edge = 0; edge < 4; ++edge) {
     const int axis = edge & 1;
     const T sign = edge < 2 ? 1 : -1;
-    const T normal_x = sign * (axis ? -local.sin : local.cos), normal_y = sign * (axis ? local.cos : local.sin);
+    const T normal_x = sign * (axis ? -local.sin : local.cos),
+            normal_y = sign * (axis ? local.cos : local.sin);
     const T reach = axis ? box.half_h : box.half_w, half_length = axis ? box.half_w : box.half_h;
     EdgeSpan<T> span{-half_length, half_length, 1};
     span.clip(local.x + reach * normal_x, -normal_y, other.half_w, tolerance);

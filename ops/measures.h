@@ -18,7 +18,9 @@ struct Ratio {
   RS_INLINE explicit Ratio(int64_t divisor)
       : of_first(divisor != kSecond), of_second(divisor != kFirst), of_shared(divisor == kUnion) {}
 
-  RS_INLINE T whole(T shared, T first, T second) const { return of_first * first + of_second * second - of_shared * shared; }
+  RS_INLINE T whole(T shared, T first, T second) const {
+    return of_first * first + of_second * second - of_shared * shared;
+  }
 
   RS_INLINE T operator()(T shared, T first, T second) const {
     const T ratio = lesser(shared / whole(shared, first, second), T(1));
@@ -34,8 +36,12 @@ struct AreaOverlap {
 
   RS_INLINE explicit AreaOverlap(int64_t divisor) : ratio(divisor) {}
   template <class S>
-  RS_INLINE static Shape read(const S* row) { return Shape::from_row(row); }
-  RS_INLINE T operator()(const Shape& a, const Shape& b) const { return ratio(shared_area(a, b), a.area, b.area); }
+  RS_INLINE static Shape read(const S* row) {
+    return Shape::from_row(row);
+  }
+  RS_INLINE T operator()(const Shape& a, const Shape& b) const {
+    return ratio(shared_area(a, b), a.area, b.area);
+  }
 };
 
 template <class T>
@@ -50,7 +56,9 @@ struct LengthIndependentOverlap {
 
   RS_INLINE explicit LengthIndependentOverlap(int64_t divisor) : overlap(divisor) {}
   template <class S>
-  RS_INLINE static Shape read(const S* row) { return Shape::from_row(row).long_side_first(); }
+  RS_INLINE static Shape read(const S* row) {
+    return Shape::from_row(row).long_side_first();
+  }
   RS_INLINE T operator()(const Shape& proposal, const Shape& target) const {
     const Shape centred{0, 0, proposal.half_w, proposal.half_h, proposal.cos, proposal.sin, proposal.area};
     return overlap(centred, window_of_target(proposal, target));
@@ -66,7 +74,9 @@ struct UprightBox {
   RS_INLINE static UprightBox from_fields(const T* field, int step) {
     return {field[0], field[step], field[2 * step], field[3 * step], field[4 * step]};
   }
-  RS_INLINE Bounds bounds() const { return area > 0 ? Bounds::around(left, top, right, bottom) : Bounds::none(); }
+  RS_INLINE Bounds bounds() const {
+    return area > 0 ? Bounds::around(left, top, right, bottom) : Bounds::none();
+  }
   RS_INLINE bool thin() const { return false; }
 };
 
@@ -102,10 +112,14 @@ struct MeasureTag {
 template <class Body>
 void with_measure(int64_t dtype, int64_t geometry, Body body) {
   with_coordinate_type(dtype, [&](auto stored) {
-    if (geometry == kRotated) body(stored, MeasureTag<RotatedOverlap, double>());
-    else if (geometry == kQuadrilateral) body(stored, MeasureTag<QuadOverlap, double>());
-    else if (geometry == kLengthIndependent) body(stored, MeasureTag<LengthIndependentOverlap, double>());
-    else body(stored, MeasureTag<HorizontalOverlap, decltype(stored)>());
+    if (geometry == kRotated)
+      body(stored, MeasureTag<RotatedOverlap, double>());
+    else if (geometry == kQuadrilateral)
+      body(stored, MeasureTag<QuadOverlap, double>());
+    else if (geometry == kLengthIndependent)
+      body(stored, MeasureTag<LengthIndependentOverlap, double>());
+    else
+      body(stored, MeasureTag<HorizontalOverlap, decltype(stored)>());
   });
 }
 

@@ -18,21 +18,27 @@ struct Quad {
     RS_UNROLL
     for (int i = 0; i < 4; ++i) quad.x[i] = row[2 * i], quad.y[i] = row[2 * i + 1];
     // The corners of a bow tie, taken in another order, are its convex hull.
-    if (quad.edges_cross(0, 1, 2, 3)) quad.swap(1, 2);
-    else if (quad.edges_cross(1, 2, 3, 0)) quad.swap(2, 3);
-    const T area = ((quad.x[2] - quad.x[0]) * (quad.y[3] - quad.y[1]) - (quad.x[3] - quad.x[1]) * (quad.y[2] - quad.y[0])) / 2;
+    if (quad.edges_cross(0, 1, 2, 3))
+      quad.swap(1, 2);
+    else if (quad.edges_cross(1, 2, 3, 0))
+      quad.swap(2, 3);
+    const T area = ((quad.x[2] - quad.x[0]) * (quad.y[3] - quad.y[1]) -
+                    (quad.x[3] - quad.x[1]) * (quad.y[2] - quad.y[0])) /
+                   2;
     if (!is_finite(area) || area == 0) return {};
     if (area < 0) quad.swap(1, 3);
     quad.area = std::abs(area);
     RS_UNROLL
-    for (int i = 0; i < 4; ++i) quad.slope[i] = safe_slope(quad.y[(i + 1) & 3] - quad.y[i], quad.x[(i + 1) & 3] - quad.x[i]);
+    for (int i = 0; i < 4; ++i)
+      quad.slope[i] = safe_slope(quad.y[(i + 1) & 3] - quad.y[i], quad.x[(i + 1) & 3] - quad.x[i]);
     return quad;
   }
 
   RS_INLINE static Quad from_fields(const T* field, int step) {
     Quad quad;
     RS_UNROLL
-    for (int i = 0; i < 4; ++i) quad.x[i] = field[i * step], quad.y[i] = field[(4 + i) * step], quad.slope[i] = field[(8 + i) * step];
+    for (int i = 0; i < 4; ++i)
+      quad.x[i] = field[i * step], quad.y[i] = field[(4 + i) * step], quad.slope[i] = field[(8 + i) * step];
     quad.area = field[12 * step];
     return quad;
   }
@@ -42,7 +48,9 @@ struct Quad {
   RS_INLINE T top() const { return lesser(lesser(y[0], y[1]), lesser(y[2], y[3])); }
   RS_INLINE T bottom() const { return greater(greater(y[0], y[1]), greater(y[2], y[3])); }
 
-  RS_INLINE Bounds bounds() const { return area > 0 ? Bounds::around(left(), top(), right(), bottom()) : Bounds::none(); }
+  RS_INLINE Bounds bounds() const {
+    return area > 0 ? Bounds::around(left(), top(), right(), bottom()) : Bounds::none();
+  }
 
   RS_INLINE bool thin() const {
     const T extent = greater(right() - left(), bottom() - top());

@@ -48,15 +48,18 @@ struct RoiGrid {
     T w = roi[3] * scale, h = roi[4] * scale;
     RoiGrid grid{};
     grid.image = -1;
-    if (!(roi[0] >= 0 && roi[0] < T(settings.images) && is_finite(x + y + angle) &&
-          w >= 0 && w <= T(kLongestSide) && h >= 0 && h <= T(kLongestSide))) return grid;
+    if (!(roi[0] >= 0 && roi[0] < T(settings.images) && is_finite(x + y + angle) && w >= 0 &&
+          w <= T(kLongestSide) && h >= 0 && h <= T(kLongestSide)))
+      return grid;
     if (!settings.aligned) w = greater(w, T(1)), h = greater(h, T(1));
 
     grid.image = int(roi[0]), grid.x = x, grid.y = y, grid.cos = std::cos(angle), grid.sin = std::sin(angle);
     const T half_w = T(settings.width) / 2, half_h = T(settings.height) / 2;
     const T dx = half_w - x, dy = half_h - y, radius = std::sqrt(half_w * half_w + half_h * half_h) + 4;
-    grid.across = SampleAxis<T>::over(w, int(settings.bins_across), int(settings.sampling_ratio), dx * grid.cos + dy * grid.sin, radius);
-    grid.down = SampleAxis<T>::over(h, int(settings.bins_down), int(settings.sampling_ratio), dy * grid.cos - dx * grid.sin, radius);
+    grid.across = SampleAxis<T>::over(w, int(settings.bins_across), int(settings.sampling_ratio),
+                                      dx * grid.cos + dy * grid.sin, radius);
+    grid.down = SampleAxis<T>::over(h, int(settings.bins_down), int(settings.sampling_ratio),
+                                    dy * grid.cos - dx * grid.sin, radius);
     grid.sample_weight = 1 / greater(T(grid.across.per_bin) * T(grid.down.per_bin), T(1));
     return grid;
   }

@@ -11,7 +11,8 @@ RS_KERNEL rs_cpu_iou_gradient(const Launch* launch, int64_t dtype, const void* f
       using S = decltype(stored);
       in_parallel(*launch, count, 512, [&](int64_t begin, int64_t end) {
         for (int64_t i = begin; i < end; ++i) {
-          iou_gradient<double>((const S*)first + 5 * i, (const S*)second + 5 * i, ((const S*)upstream)[i], (S*)by_first + 5 * i, (S*)by_second + 5 * i);
+          iou_gradient<double>((const S*)first + 5 * i, (const S*)second + 5 * i, ((const S*)upstream)[i],
+                               (S*)by_first + 5 * i, (S*)by_second + 5 * i);
         }
       });
     });

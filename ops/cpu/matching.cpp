@@ -9,14 +9,18 @@ template <class V, class Better>
 RS_INLINE void improve(V* shared, V value, Better better) {
   V current;
   __atomic_load(shared, &current, __ATOMIC_RELAXED);
-  while (better(value, current) && !__atomic_compare_exchange(shared, &current, &value, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {}
+  while (better(value, current) &&
+         !__atomic_compare_exchange(shared, &current, &value, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {
+  }
 }
 
 template <class Measure, class S>
 void match(const Launch& launch, Measure measure, const S* priors, int64_t prior_count, const S* objects,
            int64_t object_count, S least_claim, const Matches<S> out) {
   const ShapeTree<Measure> tree(launch, objects, object_count, measure);
-  const auto prior_at = [&](int64_t prior) { return Measure::read(priors + prior * Measure::Shape::kColumns); };
+  const auto prior_at = [&](int64_t prior) {
+    return Measure::read(priors + prior * Measure::Shape::kColumns);
+  };
 
   in_parallel_vectorised(launch, prior_count, 1024, [&](int64_t begin, int64_t end) {
     for (int64_t prior = begin; prior < end; ++prior) {
@@ -47,13 +51,14 @@ void match(const Launch& launch, Measure measure, const S* priors, int64_t prior
 
 }  // namespace
 
-RS_KERNEL rs_cpu_match(const Launch* launch, int64_t dtype, int64_t geometry, int64_t divisor, const void* priors,
-                       int64_t prior_count, const void* objects, int64_t object_count, double least_claim, const void* out) {
+RS_KERNEL rs_cpu_match(const Launch* launch, int64_t dtype, int64_t geometry, int64_t divisor,
+                       const void* priors, int64_t prior_count, const void* objects, int64_t object_count,
+                       double least_claim, const void* out) {
   return reporting_failure([&] {
     with_measure(dtype, geometry, [&](auto stored, auto tag) {
       using S = decltype(stored);
-      match(*launch, typename decltype(tag)::Precise(divisor), (const S*)priors, prior_count, (const S*)objects, object_count,
-            S(least_claim), *(const Matches<S>*)out);
+      match(*launch, typename decltype(tag)::Precise(divisor), (const S*)priors, prior_count,
+            (const S*)objects, object_count, S(least_claim), *(const Matches<S>*)out);
     });
   });
 }

@@ -19,10 +19,12 @@ RS_INLINE void for_each_sample(const RoiGrid<T> grid, const RoiAlignSettings& se
       for (int i = 0; i < kBatch; ++i) {
         const Taps<T> taps = grid.taps(start + i, row, width, height);
         RS_UNROLL
-        for (int k = 0; k < 4; ++k) pixel[k][i] = taps.pixel[k], weight[k][i] = taps.weight[k] * grid.sample_weight;
+        for (int k = 0; k < 4; ++k)
+          pixel[k][i] = taps.pixel[k], weight[k][i] = taps.weight[k] * grid.sample_weight;
       }
       for (int i = 0; i < std::min(kBatch, grid.across.end - start); ++i) {
-        visit(bin, Taps<T>{{pixel[0][i], pixel[1][i], pixel[2][i], pixel[3][i]}, {weight[0][i], weight[1][i], weight[2][i], weight[3][i]}});
+        visit(bin, Taps<T>{{pixel[0][i], pixel[1][i], pixel[2][i], pixel[3][i]},
+                           {weight[0][i], weight[1][i], weight[2][i], weight[3][i]}});
         if (--left_in_bin == 0) ++bin, left_in_bin = grid.across.per_bin;
       }
     }
@@ -31,7 +33,8 @@ RS_INLINE void for_each_sample(const RoiGrid<T> grid, const RoiAlignSettings& se
 
 // Each task owns a slab of one image and visits its RoIs in order, so sums do not depend on threads.
 template <bool kBackward, class Map, class Pooled, class T>
-void roi_align(const Launch& launch, const RoiAlignSettings& settings, Map* map, const T* rois, Pooled* pooled) {
+void roi_align(const Launch& launch, const RoiAlignSettings& settings, Map* map, const T* rois,
+               Pooled* pooled) {
   const int64_t pixels = settings.height * settings.width, bins = settings.bins_down * settings.bins_across;
   std::vector<RoiGrid<T>> grids(settings.rois);
   std::vector<std::vector<int64_t>> rois_of(settings.images);
@@ -40,8 +43,10 @@ void roi_align(const Launch& launch, const RoiAlignSettings& settings, Map* map,
     // A RoI that samples nothing still needs its zeros written.
     rois_of[std::max(grids[roi].image, 0)].push_back(roi);
   }
-  if constexpr (kBackward) prefer_huge_pages(map, settings.images * settings.channels * pixels * sizeof(Map));
-  else prefer_huge_pages(pooled, settings.rois * settings.channels * bins * sizeof(Pooled));
+  if constexpr (kBackward)
+    prefer_huge_pages(map, settings.images * settings.channels * pixels * sizeof(Map));
+  else
+    prefer_huge_pages(pooled, settings.rois * settings.channels * bins * sizeof(Pooled));
 
   ThreadSlabs<T> slabs(launch, pixels + bins);
   const int64_t slabs_per_image = ceil_div(settings.channels, kSlabChannels);
@@ -52,17 +57,21 @@ void roi_align(const Launch& launch, const RoiAlignSettings& settings, Map* map,
     SlabPixel<T>* const sums = slab + pixels;
     const ChannelRange<Map> in_map(map, image, first, pixels, settings.channels, settings.map_channels_last);
     vectorised(launch, [&] {
-      if constexpr (kBackward) memset(slab, 0, pixels * sizeof(*slab));
-      else in_map.read(slab);
+      if constexpr (kBackward)
+        memset(slab, 0, pixels * sizeof(*slab));
+      else
+        in_map.read(slab);
       for (const int64_t roi : rois_of[image]) {
-        const ChannelRange<Pooled> in_pooled(pooled, roi, first, bins, settings.channels, settings.pooled_channels_last);
+        const ChannelRange<Pooled> in_pooled(pooled, roi, first, bins, settings.channels,
+                                             settings.pooled_channels_last);
         if constexpr (kBackward) {
           in_pooled.read(sums);
           for_each_sample(grids[roi], settings, [&](int bin, const Taps<T>& taps) {
             RS_UNROLL
             for (int k = 0; k < 4; ++k) {
 #pragma omp simd
-              for (int c = 0; c < kSlabChannels; ++c) slab[taps.pixel[k]].channel[c] += taps.weight[k] * sums[bin].channel[c];
+              for (int c = 0; c < kSlabChannels; ++c)
+                slab[taps.pixel[k]].channel[c] += taps.weight[k] * sums[bin].channel[c];
             }
           });
         } else {
@@ -70,8 +79,10 @@ void roi_align(const Launch& launch, const RoiAlignSettings& settings, Map* map,
           for_each_sample(grids[roi], settings, [&](int bin, const Taps<T>& taps) {
 #pragma omp simd
             for (int c = 0; c < kSlabChannels; ++c) {
-              sums[bin].channel[c] += (taps.weight[0] * slab[taps.pixel[0]].channel[c] + taps.weight[1] * slab[taps.pixel[1]].channel[c]) +
-                                      (taps.weight[2] * slab[taps.pixel[2]].channel[c] + taps.weight[3] * slab[taps.pixel[3]].channel[c]);
+              sums[bin].channel[c] += (taps.weight[0] * slab[taps.pixel[0]].channel[c] +
+                                       taps.weight[1] * slab[taps.pixel[1]].channel[c]) +
+                                      (taps.weight[2] * slab[taps.pixel[2]].channel[c] +
+                                       taps.weight[3] * slab[taps.pixel[3]].channel[c]);
             }
           });
           in_pooled.write(sums);
@@ -84,20 +95,24 @@ void roi_align(const Launch& launch, const RoiAlignSettings& settings, Map* map,
 
 }  // namespace
 
-RS_KERNEL rs_cpu_roi_align(const Launch* launch, int64_t dtype, const RoiAlignSettings* settings, const void* map, const void* rois, void* pooled) {
+RS_KERNEL rs_cpu_roi_align(const Launch* launch, int64_t dtype, const RoiAlignSettings* settings,
+                           const void* map, const void* rois, void* pooled) {
   return reporting_failure([&] {
     with_feature_type(dtype, [&](auto stored) {
       using S = decltype(stored);
-      roi_align<false>(*launch, *settings, (const S*)map, (const typename Accumulator<S>::type*)rois, (S*)pooled);
+      roi_align<false>(*launch, *settings, (const S*)map, (const typename Accumulator<S>::type*)rois,
+                       (S*)pooled);
     });
   });
 }
 
-RS_KERNEL rs_cpu_roi_align_backward(const Launch* launch, int64_t dtype, const RoiAlignSettings* settings, void* map, const void* rois, const void* pooled) {
+RS_KERNEL rs_cpu_roi_align_backward(const Launch* launch, int64_t dtype, const RoiAlignSettings* settings,
+                                    void* map, const void* rois, const void* pooled) {
   return reporting_failure([&] {
     with_feature_type(dtype, [&](auto stored) {
       using S = decltype(stored);
-      roi_align<true>(*launch, *settings, (S*)map, (const typename Accumulator<S>::type*)rois, (const S*)pooled);
+      roi_align<true>(*launch, *settings, (S*)map, (const typename Accumulator<S>::type*)rois,
+                      (const S*)pooled);
     });
   });
 }

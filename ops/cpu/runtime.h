@@ -22,12 +22,19 @@ namespace rs {
 // processor. Lanes never mix and nothing is fused or reordered, so all copies give the same bits.
 #ifdef __x86_64__
 template <class Body>
-__attribute__((flatten, noinline, target("avx512f,avx512dq,avx512bw,avx512vl,bmi,bmi2"))) void at_512_bits(Body& body) { body(); }
+__attribute__((flatten, noinline,
+               target("avx512f,avx512dq,avx512bw,avx512vl,bmi,bmi2"))) void at_512_bits(Body& body) {
+  body();
+}
 template <class Body>
-__attribute__((flatten, noinline, target("avx2,bmi,bmi2"))) void at_256_bits(Body& body) { body(); }
+__attribute__((flatten, noinline, target("avx2,bmi,bmi2"))) void at_256_bits(Body& body) {
+  body();
+}
 #endif
 template <class Body>
-__attribute__((flatten, noinline)) void at_128_bits(Body& body) { body(); }
+__attribute__((flatten, noinline)) void at_128_bits(Body& body) {
+  body();
+}
 
 template <class Body>
 void vectorised(const Launch& launch, Body body) {
@@ -69,7 +76,8 @@ void in_parallel(const Launch& launch, int64_t count, int64_t grain, Body body) 
 
 template <class Body>
 void in_parallel_vectorised(const Launch& launch, int64_t count, int64_t grain, Body body) {
-  in_parallel(launch, count, grain, [&](int64_t begin, int64_t end) { vectorised(launch, [&] { body(begin, end); }); });
+  in_parallel(launch, count, grain,
+              [&](int64_t begin, int64_t end) { vectorised(launch, [&] { body(begin, end); }); });
 }
 
 // Touching fresh memory 4 kB at a time costs more than most of these kernels do.

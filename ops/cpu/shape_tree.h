@@ -14,9 +14,12 @@ struct alignas(64) BoundsGroup {
   float side[4][kLanes];
 
   void set(int lane, const Bounds& bounds) {
-    side[0][lane] = bounds.left, side[1][lane] = bounds.top, side[2][lane] = bounds.right, side[3][lane] = bounds.bottom;
+    side[0][lane] = bounds.left, side[1][lane] = bounds.top, side[2][lane] = bounds.right,
+    side[3][lane] = bounds.bottom;
   }
-  RS_INLINE Bounds operator[](int lane) const { return {side[0][lane], side[1][lane], side[2][lane], side[3][lane]}; }
+  RS_INLINE Bounds operator[](int lane) const {
+    return {side[0][lane], side[1][lane], side[2][lane], side[3][lane]};
+  }
 
   Bounds enclosing() const {
     return {*std::min_element(side[0], side[0] + kLanes), *std::min_element(side[1], side[1] + kLanes),
@@ -24,7 +27,8 @@ struct alignas(64) BoundsGroup {
   }
 
   RS_INLINE uint32_t lanes_touching(const Bounds query) const {
-    static constexpr uint32_t kBit[kLanes] = {1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096, 8192, 16384, 32768};
+    static constexpr uint32_t kBit[kLanes] = {1,   2,   4,    8,    16,   32,   64,    128,
+                                              256, 512, 1024, 2048, 4096, 8192, 16384, 32768};
     uint32_t lanes = 0;
 #pragma omp simd reduction(| : lanes)
     for (int lane = 0; lane < kLanes; ++lane) lanes |= kBit[lane] & -uint32_t((*this)[lane].touches(query));
@@ -48,6 +52,11 @@ struct alignas(64) ShapeGroup {
 
 template <class Body>
 RS_INLINE void for_each_lane(uint32_t lanes, Body body) {
+  if (lanes == (1u << kLanes) - 1) {
+    RS_UNROLL
+    for (int lane = 0; lane < kLanes; ++lane) body(lane);
+    return;
+  }
   for (; lanes; lanes &= lanes - 1) body(__builtin_ctz(lanes));
 }
 
@@ -59,20 +68,20 @@ class ShapeTree {
 
   template <class S>
   ShapeTree(const Launch& launch, const S* rows, int64_t count, Measure measure) : measure_(measure) {
-    const auto shapes = scratch<Shape>(count);
     const auto items = scratch<Item>(count);
     in_parallel(launch, count, 2048, [&](int64_t begin, int64_t end) {
       for (int64_t row = begin; row < end; ++row) {
-        shapes[row] = Measure::read(rows + row * Shape::kColumns);
-        const Bounds bounds = shapes[row].bounds();
+        const Bounds bounds = Measure::read(rows + row * Shape::kColumns).bounds();
         items[row] = {{bounds.left, bounds.top, bounds.right, bounds.bottom}, int32_t(row)};
       }
     });
-    size_ = std::remove_if(items.get(), items.get() + count, [](const Item& item) { return item.bounds().empty(); }) - items.get();
+    size_ = std::remove_if(items.get(), items.get() + count,
+                           [](const Item& item) { return item.bounds().empty(); }) -
+            items.get();
 #pragma omp parallel num_threads(launch.threads) if (launch.threads > 1 && size_ > kTaskSize)
 #pragma omp single
     arrange(items.get(), size_);
-    fill_leaves(launch, items.get(), shapes.get());
+    fill_leaves(launch, items.get(), rows);
     build_upper_levels();
   }
 
@@ -88,28 +97,36 @@ class ShapeTree {
     const Bounds bounds = query.bounds();
     const Measure measure = measure_;
     if (bounds.empty()) return;
-    struct Node { int32_t level, index; } stack[8 * kLanes];
+    struct Node {
+      int32_t level, index;
+    } stack[8 * kLanes];
     int depth = 0;
     stack[depth++] = {int32_t(levels_.size()), 0};
     while (depth) {
       const Node node = stack[--depth];
       if (node.level) {
-        for_each_lane(levels_[node.level - 1][node.index].lanes_touching(bounds),
-                      [&](int lane) { stack[depth++] = {node.level - 1, node.index * kLanes + lane}; });
+        for (uint32_t lanes = levels_[node.level - 1][node.index].lanes_touching(bounds); lanes;
+             lanes &= lanes - 1) {
+          const int32_t child = node.index * kLanes + __builtin_ctz(lanes);
+          if (node.level > 1 || wanted(child)) stack[depth++] = {node.level - 1, child};
+        }
         continue;
       }
       const Leaf& leaf = leaves_[node.index];
-      uint32_t lanes = wanted(node.index);
-      if (!lanes || !(lanes &= leaf.bounds.lanes_touching(bounds))) continue;
+      const uint32_t lanes = wanted(node.index) & leaf.bounds.lanes_touching(bounds);
+      if (!lanes) continue;
       T overlap[kLanes];
       for (int lane = 0; lane < kLanes; ++lane) overlap[lane] = measure(query, leaf.shapes[lane]);
-      for_each_lane(lanes, [&](int lane) { visit(int64_t(node.index) * kLanes + lane, leaf.row[lane], overlap[lane]); });
+      for_each_lane(lanes, [&](int lane) {
+        visit(int64_t(node.index) * kLanes + lane, leaf.row[lane], overlap[lane]);
+      });
     }
   }
 
   template <class Visit>
   RS_INLINE void overlaps(const Shape query, Visit visit) const {
-    overlaps(query, [](int32_t) { return ~0u; }, [&](int64_t, int32_t row, T overlap) { visit(row, overlap); });
+    overlaps(
+        query, [](int32_t) { return ~0u; }, [&](int64_t, int32_t row, T overlap) { visit(row, overlap); });
   }
 
  private:
@@ -131,7 +148,8 @@ class ShapeTree {
     float spread[4];
     for (int side = 0; side < 4; ++side) {
       float low = INFINITY, high = -INFINITY;
-      for (int64_t i = 0; i < count; i += count / kLanes) low = lesser(low, items[i].side[side]), high = greater(high, items[i].side[side]);
+      for (int64_t i = 0; i < count; i += count / kLanes)
+        low = lesser(low, items[i].side[side]), high = greater(high, items[i].side[side]);
       spread[side] = high - low;
     }
     return int(std::max_element(spread, spread + 4) - spread);
@@ -144,7 +162,8 @@ class ShapeTree {
     while (node_size * kLanes < count) node_size *= kLanes;
     const int64_t half = ceil_div(count, node_size) / 2 * node_size;
     const int side = most_spread_side(items, count);
-    std::nth_element(items, items + half, items + count, [side](const Item& a, const Item& b) { return a.side[side] < b.side[side]; });
+    std::nth_element(items, items + half, items + count,
+                     [side](const Item& a, const Item& b) { return a.side[side] < b.side[side]; });
     if (count > kTaskSize) {
 #pragma omp task
       arrange(items, half);
@@ -154,17 +173,19 @@ class ShapeTree {
     arrange(items + half, count - half);
   }
 
-  void fill_leaves(const Launch& launch, const Item* items, const Shape* shapes) {
+  // Reading each row again is quicker than keeping a million prepared shapes in memory.
+  template <class S>
+  void fill_leaves(const Launch& launch, const Item* items, const S* rows) {
     leaves_ = scratch<Leaf>(leaf_count());
     in_parallel(launch, leaf_count() * kLanes, 256 * kLanes, [&](int64_t begin, int64_t end) {
       for (int64_t slot = begin; slot < end; ++slot) {
         Leaf& leaf = leaves_[slot / kLanes];
         const int lane = slot % kLanes;
         const bool used = slot < size_;
-        if (slot + kLanes < size_) __builtin_prefetch(shapes + items[slot + kLanes].row);
+        if (slot + kLanes < size_) __builtin_prefetch(rows + int64_t(items[slot + kLanes].row) * Shape::kColumns);
         leaf.row[lane] = used ? items[slot].row : -1;
         leaf.bounds.set(lane, used ? items[slot].bounds() : Bounds::none());
-        leaf.shapes.set(lane, used ? shapes[items[slot].row] : Shape{});
+        leaf.shapes.set(lane, used ? Measure::read(rows + int64_t(items[slot].row) * Shape::kColumns) : Shape{});
       }
     });
   }
@@ -173,7 +194,9 @@ class ShapeTree {
     for (int64_t below = leaf_count(); below > 1; below = levels_.back().size()) {
       std::vector<BoundsGroup> level(ceil_div(below, kLanes));
       for (int64_t child = 0; child < int64_t(level.size()) * kLanes; ++child) {
-        const Bounds bounds = child >= below ? Bounds::none() : (levels_.empty() ? leaves_[child].bounds : levels_.back()[child]).enclosing();
+        const Bounds bounds =
+            child >= below ? Bounds::none()
+                           : (levels_.empty() ? leaves_[child].bounds : levels_.back()[child]).enclosing();
         level[child / kLanes].set(child % kLanes, bounds);
       }
       levels_.push_back(std::move(level));

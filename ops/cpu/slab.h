@@ -23,8 +23,11 @@ struct ChannelRange {
   bool channels_last;
 
   ChannelRange(S* tensor, int64_t item, int64_t first, int64_t pixels, int64_t channels, bool channels_last)
-      : data(tensor + item * pixels * channels + (channels_last ? first : first * pixels)), pixels(pixels),
-        channels(channels), used(int(std::min<int64_t>(kSlabChannels, channels - first))), channels_last(channels_last) {}
+      : data(tensor + item * pixels * channels + (channels_last ? first : first * pixels)),
+        pixels(pixels),
+        channels(channels),
+        used(int(std::min<int64_t>(kSlabChannels, channels - first))),
+        channels_last(channels_last) {}
 
   template <class T>
   RS_INLINE void read(SlabPixel<T>* slab) const {
@@ -52,7 +55,8 @@ struct ChannelRange {
     for (int64_t start = 0; start < pixels; start += kRun) {
       const int64_t end = std::min(pixels, start + kRun);
       for (int c = 0; c < used; ++c) {
-        for (int64_t pixel = start; pixel < end; ++pixel) move(slab[pixel].channel[c], tensor[c * pixels + pixel]);
+        for (int64_t pixel = start; pixel < end; ++pixel)
+          move(slab[pixel].channel[c], tensor[c * pixels + pixel]);
       }
     }
   }
@@ -77,8 +81,10 @@ class ThreadSlabs {
 
 template <class Body>
 void with_feature_type(int64_t dtype, Body body) {
-  if (dtype == kBFloat16) body(BFloat16());
-  else with_coordinate_type(dtype, body);
+  if (dtype == kBFloat16)
+    body(BFloat16());
+  else
+    with_coordinate_type(dtype, body);
 }
 
 }  // namespace rs

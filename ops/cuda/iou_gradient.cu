@@ -7,9 +7,11 @@ namespace {
 
 // In float64 on every card: a loss has a few thousand pairs, and nearly parallel edges are its usual case.
 template <class S>
-__global__ void differentiate(const S* first, const S* second, const S* upstream, int64_t count, S* by_first, S* by_second) {
+__global__ void differentiate(const S* first, const S* second, const S* upstream, int64_t count, S* by_first,
+                              S* by_second) {
   const int64_t i = thread_in_grid();
-  if (i < count) iou_gradient<double>(first + 5 * i, second + 5 * i, upstream[i], by_first + 5 * i, by_second + 5 * i);
+  if (i < count)
+    iou_gradient<double>(first + 5 * i, second + 5 * i, upstream[i], by_first + 5 * i, by_second + 5 * i);
 }
 
 }  // namespace
@@ -19,7 +21,8 @@ RS_KERNEL rs_cuda_iou_gradient(const Launch* launch, int64_t dtype, const void* 
   return on_device(*launch, [&] {
     with_coordinate_type(dtype, [&](auto stored) {
       using S = decltype(stored);
-      enqueue(*launch, differentiate<S>, ceil_div(count, 64), 64, (const S*)first, (const S*)second, (const S*)upstream, count, (S*)by_first, (S*)by_second);
+      enqueue(*launch, differentiate<S>, ceil_div(count, 64), 64, (const S*)first, (const S*)second,
+              (const S*)upstream, count, (S*)by_first, (S*)by_second);
     });
   });
 }

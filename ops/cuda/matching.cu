@@ -5,7 +5,9 @@ namespace rs {
 namespace {
 
 // Numbers that are not negative order as their bits do.
-__device__ inline void raise_to(float* shared, float value) { atomicMax((unsigned*)shared, __float_as_uint(value)); }
+__device__ inline void raise_to(float* shared, float value) {
+  atomicMax((unsigned*)shared, __float_as_uint(value));
+}
 __device__ inline void raise_to(double* shared, double value) {
   atomicMax((unsigned long long*)shared, (unsigned long long)__double_as_longlong(value));
 }
@@ -14,8 +16,8 @@ __device__ inline void raise_to(double* shared, double value) {
 // finds the highest overlaps and the second, with those known, the claims. Both are this one
 // kernel, so that both compute the same bits.
 template <class Score, class S>
-__global__ void match(Score score, const S* priors, int64_t prior_count, const S* objects, int64_t object_count,
-                      bool claiming, S least_claim, Matches<S> out) {
+__global__ void match(Score score, const S* priors, int64_t prior_count, const S* objects,
+                      int64_t object_count, bool claiming, S least_claim, Matches<S> out) {
   __shared__ typename Score::Entry tile[kBlock];
   const int64_t prior = thread_in_grid();
   const bool active = prior < prior_count && (!claiming || out.prior_overlap[prior] >= least_claim);
@@ -45,15 +47,17 @@ __global__ void match(Score score, const S* priors, int64_t prior_count, const S
 
 }  // namespace
 
-RS_KERNEL rs_cuda_match(const Launch* launch, int64_t dtype, int64_t geometry, int64_t divisor, const void* priors,
-                        int64_t prior_count, const void* objects, int64_t object_count, double least_claim, const void* out) {
+RS_KERNEL rs_cuda_match(const Launch* launch, int64_t dtype, int64_t geometry, int64_t divisor,
+                        const void* priors, int64_t prior_count, const void* objects, int64_t object_count,
+                        double least_claim, const void* out) {
   return on_device(*launch, [&] {
     with_measure(dtype, geometry, [&](auto stored, auto tag) {
       using S = decltype(stored);
       using Score = Scorer<decltype(tag), S>;
       for (int pass = 0; pass < (least_claim > 1 ? 1 : 2); ++pass) {
-        enqueue(*launch, match<Score, S>, ceil_div(prior_count, kBlock), kBlock, Score{divisor}, (const S*)priors, prior_count,
-                (const S*)objects, object_count, pass == 1, S(least_claim), *(const Matches<S>*)out);
+        enqueue(*launch, match<Score, S>, ceil_div(prior_count, kBlock), kBlock, Score{divisor},
+                (const S*)priors, prior_count, (const S*)objects, object_count, pass == 1, S(least_claim),
+                *(const Matches<S>*)out);
       }
     });
   });

@@ -45,7 +45,8 @@ __global__ void compare_within_chunk(Problem<S> problem, int64_t start, int word
     const int64_t label = problem.label(start + local);
     const S rounded = S(problem.threshold);
     for (int i = column_word == row_word ? threadIdx.x + 1 : 0; i < kWordBits; ++i) {
-      if (tile_label[i] == label && Score{kUnion}.exceeds(mine, tile[i], problem.threshold, rounded)) covered |= Word(1) << i;
+      if (tile_label[i] == label && Score{kUnion}.exceeds(mine, tile[i], problem.threshold, rounded))
+        covered |= Word(1) << i;
     }
   }
   problem.workspace->covers[local][column_word] = covered;
@@ -80,7 +81,8 @@ __global__ void settle_chunk(bool* keep, int size, Workspace* workspace) {
     if (me > word && me < words) {
       // Unconditional loads do not depend on each other, so their latencies overlap.
       RS_UNROLL
-      for (int bit = 0; bit < kWordBits; ++bit) removed |= workspace->covers[word * kWordBits + bit][me] & (Word(0) - (kept >> bit & 1));
+      for (int bit = 0; bit < kWordBits; ++bit)
+        removed |= workspace->covers[word * kWordBits + bit][me] & (Word(0) - (kept >> bit & 1));
     }
   }
   if (me == 0) workspace->survivor_count = survivors;
@@ -119,24 +121,28 @@ __global__ void strike_later_rows(Problem<S> problem, int64_t start) {
 template <class Score, class S>
 void suppress(const Launch& launch, const Problem<S>& problem) {
   for (int64_t start = 0; start < problem.count; start += kChunk) {
-    const int size = int(lesser<int64_t>(kChunk, problem.count - start)), words = int(ceil_div(size, kWordBits));
+    const int size = int(lesser<int64_t>(kChunk, problem.count - start)),
+              words = int(ceil_div(size, kWordBits));
     enqueue(launch, compare_within_chunk<Score, S>, words * words, kWordBits, problem, start, words);
     enqueue(launch, settle_chunk, 1, kWords, problem.keep + start, size, problem.workspace);
-    enqueue(launch, strike_later_rows<Score, S>, ceil_div(problem.count - start - size, kBlock) * (kChunk / kBlock), kBlock, problem, start);
+    enqueue(launch, strike_later_rows<Score, S>,
+            ceil_div(problem.count - start - size, kBlock) * (kChunk / kBlock), kBlock, problem, start);
   }
 }
 
 }  // namespace
 
 // Rows arrive grouped by label, best first within each; `keep` starts all true. `labels` may be null.
-RS_KERNEL rs_cuda_nms(const Launch* launch, int64_t dtype, int64_t geometry, const void* rows, const int64_t* labels,
-                      int64_t count, double threshold, void* workspace, bool* keep) {
+RS_KERNEL rs_cuda_nms(const Launch* launch, int64_t dtype, int64_t geometry, const void* rows,
+                      const int64_t* labels, int64_t count, double threshold, void* workspace, bool* keep) {
   return on_device(*launch, [&] {
     with_coordinate_type(dtype, [&](auto stored) {
       using S = decltype(stored);
       const Problem<S> problem{(const S*)rows, labels, count, threshold, keep, (Workspace*)workspace};
-      if (geometry == kRotated) suppress<Scorer<MeasureTag<RotatedOverlap, double>, S>>(*launch, problem);
-      else suppress<Scorer<MeasureTag<QuadOverlap, double>, S>>(*launch, problem);
+      if (geometry == kRotated)
+        suppress<Scorer<MeasureTag<RotatedOverlap, double>, S>>(*launch, problem);
+      else
+        suppress<Scorer<MeasureTag<QuadOverlap, double>, S>>(*launch, problem);
     });
   });
 }

@@ -8,7 +8,8 @@ constexpr int kTileRows = 32;
 // A thread keeps one column in registers and walks a tile of rows in shared memory, so each
 // shape is prepared once a tile and a warp writes one contiguous line.
 template <class Score, class S>
-__global__ void all_pairs(Score score, const S* first, int64_t rows, const S* second, int64_t columns, S* out) {
+__global__ void all_pairs(Score score, const S* first, int64_t rows, const S* second, int64_t columns,
+                          S* out) {
   __shared__ typename Score::Entry tile[kTileRows];
   const int64_t tiles_across = ceil_div(columns, blockDim.x);
   const int64_t top = blockIdx.x / tiles_across * kTileRows;
@@ -29,19 +30,21 @@ __global__ void row_by_row(Score score, const S* first, const S* second, int64_t
 
 }  // namespace
 
-RS_KERNEL rs_cuda_overlaps(const Launch* launch, int64_t dtype, int64_t geometry, int64_t divisor, int64_t aligned,
-                           const void* first, int64_t rows, const void* second, int64_t columns, void* out) {
+RS_KERNEL rs_cuda_overlaps(const Launch* launch, int64_t dtype, int64_t geometry, int64_t divisor,
+                           int64_t aligned, const void* first, int64_t rows, const void* second,
+                           int64_t columns, void* out) {
   return on_device(*launch, [&] {
     with_measure(dtype, geometry, [&](auto stored, auto tag) {
       using S = decltype(stored);
       using Score = Scorer<decltype(tag), S>;
       if (aligned) {
-        enqueue(*launch, row_by_row<Score, S>, ceil_div(rows, kBlock), kBlock, Score{divisor}, (const S*)first, (const S*)second, rows, (S*)out);
+        enqueue(*launch, row_by_row<Score, S>, ceil_div(rows, kBlock), kBlock, Score{divisor},
+                (const S*)first, (const S*)second, rows, (S*)out);
         return;
       }
       const int threads = int(clamp<int64_t>(ceil_div(columns, 32) * 32, kTileRows, kBlock));
-      enqueue(*launch, all_pairs<Score, S>, ceil_div(rows, kTileRows) * ceil_div(columns, threads), threads, Score{divisor},
-              (const S*)first, rows, (const S*)second, columns, (S*)out);
+      enqueue(*launch, all_pairs<Score, S>, ceil_div(rows, kTileRows) * ceil_div(columns, threads), threads,
+              Score{divisor}, (const S*)first, rows, (const S*)second, columns, (S*)out);
     });
   });
 }

@@ -12,7 +12,8 @@ constexpr int kBlock = 256;
 
 // Grids are one-dimensional: the other two dimensions stop at 65,535 blocks.
 template <class... Parameters, class... Arguments>
-void enqueue(const Launch& launch, void (*kernel)(Parameters...), int64_t blocks, int threads, Arguments... arguments) {
+void enqueue(const Launch& launch, void (*kernel)(Parameters...), int64_t blocks, int threads,
+             Arguments... arguments) {
   if (blocks == 0) return;
 #ifdef __CUDACC__
   kernel<<<unsigned(blocks), threads, 0, static_cast<cudaStream_t>(launch.stream)>>>(arguments...);
@@ -36,9 +37,12 @@ __device__ inline int64_t thread_in_grid() { return int64_t(blockIdx.x) * blockD
 
 template <class Body>
 void with_device_feature_type(int64_t dtype, Body body) {
-  if (dtype == kBFloat16) body(BFloat16());
-  else if (dtype == kFloat16) body(__half());
-  else with_coordinate_type(dtype, body);
+  if (dtype == kBFloat16)
+    body(BFloat16());
+  else if (dtype == kFloat16)
+    body(__half());
+  else
+    with_coordinate_type(dtype, body);
 }
 
 }  // namespace rs

@@ -31,7 +31,8 @@ struct Scorer {
   }
 
   // Not inlined, so that its registers do not count against the usual path.
-  __device__ __attribute__((noinline)) static double precisely(int64_t divisor, const S* first, const S* second) {
+  __device__ __attribute__((noinline)) static double precisely(int64_t divisor, const S* first,
+                                                               const S* second) {
     using Precise = typename Tag::Precise;
     return Precise(divisor)(Precise::read(first), Precise::read(second));
   }
@@ -43,7 +44,8 @@ struct Scorer {
   }
 
   // Close calls are settled in float64, so that NMS keeps the same rows as on the CPU.
-  __device__ bool exceeds(const Entry& first, const Entry& second, double threshold, S rounded_threshold) const {
+  __device__ bool exceeds(const Entry& first, const Entry& second, double threshold,
+                          S rounded_threshold) const {
     if (!first.bounds.touches(second.bounds)) return false;
     const S margin = (*this)(first, second) - rounded_threshold;
     return std::abs(margin) > S(1e-3) ? margin > 0 : precisely(divisor, first.row, second.row) > threshold;

@@ -11,7 +11,8 @@ from rs_plugins.ops.measures import Divisor, Geometry, check_one_device, for_ker
 def _check(box1: Tensor, box2: Tensor) -> None:
     if box1.shape != box2.shape or box1.shape[-1:] != (5,):
         raise InputError(
-            f"box1 and box2 must share a shape (..., 5), not {tuple(box1.shape)} and {tuple(box2.shape)}."
+            f"box1 and box2 must share a shape (..., 5), not {tuple(box1.shape)} and "
+            f"{tuple(box2.shape)}."
         )
     check_one_device(box1=box1, box2=box2)
 

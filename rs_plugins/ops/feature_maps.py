@@ -14,7 +14,8 @@ MAX_PIXELS = 2**31 - 1
 def check_map(input: Tensor) -> None:
     if input.ndim != 4 or not input.is_floating_point():
         raise InputError(
-            f"input must be a floating-point (N, C, H, W) tensor, not {input.dtype} {tuple(input.shape)}."
+            f"input must be a floating-point (N, C, H, W) tensor, not {input.dtype} "
+            f"{tuple(input.shape)}."
         )
     if input.shape[2] * input.shape[3] > MAX_PIXELS:
         raise InputError(f"input is {tuple(input.shape)}; H x W may be {MAX_PIXELS} at most.")

@@ -1,6 +1,7 @@
 """Registers ops under ``torch.ops.rs_plugins``, by means that every torch since 2.0 has."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -63,11 +64,18 @@ def _lifted(argument: Any) -> Any:
 
 def _autograd_kernel(op: Function, backward: Function | None) -> Function:
     def without_gradient(*arguments: Any) -> Any:
-        with torch._C._AutoDispatchBelowAutograd():
-            return op(*arguments)
+        guard = torch._C._AutoDispatchBelowAutograd()
+        try:
+            # In torch 2.0 the guard is no context manager, and holds for as long as it exists.
+            with guard if hasattr(guard, "__enter__") else nullcontext():
+                return op(*arguments)
+        finally:
+            del guard
 
     if backward is None:
         return without_gradient
+
+    differentiate = backward
 
     class NativeOp(torch.autograd.Function):
         @staticmethod
@@ -83,7 +91,7 @@ def _autograd_kernel(op: Function, backward: Function | None) -> Function:
         def backward(ctx: Any, upstream: torch.Tensor) -> Any:
             pairs = zip(ctx.saved_tensors, ctx.plain, strict=True)
             arguments = [plain if tensor is None else tensor for tensor, plain in pairs]
-            gradients = backward(upstream, *arguments)
+            gradients = differentiate(upstream, *arguments)
             return (*gradients, *[None] * (len(arguments) - len(gradients)))
 
     return NativeOp.apply

@@ -70,14 +70,15 @@ def vector_bits() -> int:
 
 
 def run(kernel: str, like: torch.Tensor, *arguments: Argument) -> None:
-    """Run a kernel for the device and dtype of ``like``. Tensors must be dense and on that device."""
+    """Run a kernel for the device and dtype of ``like``. Tensors must be dense, and there."""
     if not like.is_cuda:
         launch = Launch(torch.get_num_threads(), vector_bits())
         call(library(), f"rs_cpu_{kernel}", launch, DTYPE_CODES[like.dtype], *arguments)
         return
     if not has_cuda_kernels():
         raise InstallError(
-            f"Got a CUDA tensor, but rs-plugins was built without nvcc. Put nvcc on PATH and {REBUILD}."
+            "Got a CUDA tensor, but rs-plugins was built without nvcc. "
+            f"Put nvcc on PATH and {REBUILD}."
         )
     with torch.cuda.device(like.device):
         launch = Launch(1, 0, like.device.index, torch.cuda.current_stream().cuda_stream)

@@ -31,6 +31,16 @@ def _check(
         raise InputError(f"iou_threshold must be 0 or more, not {threshold}.")
 
 
+def _best_first(scores: Tensor) -> Tensor:
+    """Ties go by index. NaN comes last, and so suppresses no real score."""
+    # torch sorts integers by radix, ten times as fast as floats. 0 - x also makes the two zeros
+    # one.
+    bits = (0 - scores).view(torch.int64 if scores.dtype == torch.float64 else torch.int32)
+    largest = torch.iinfo(bits.dtype).max
+    keys = torch.where(bits < 0, bits ^ largest, bits).masked_fill_(scores.isnan(), largest)
+    return keys.sort(stable=True).indices
+
+
 def _survivors(
     geometry: Geometry, ranked: Tensor, threshold: float, labels: Tensor | None
 ) -> Tensor:
@@ -49,8 +59,7 @@ def _define(
 ) -> Callable[[Tensor, Tensor, float, Tensor | None], Tensor]:
     def kernel(dets: Tensor, scores: Tensor, threshold: float, labels: Tensor | None) -> Tensor:
         _check(geometry, dets, scores, threshold, labels)
-        # torch sorts NaN above everything. Negated, it comes last, and so suppresses no real score.
-        order = for_kernel(scores)[0].neg().sort(stable=True).indices
+        order = _best_first(for_kernel(scores)[0])
         ranked = for_kernel(dets)[0].index_select(0, order)
         return order[
             _survivors(geometry, ranked, threshold, None if labels is None else labels[order])

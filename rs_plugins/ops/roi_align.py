@@ -116,7 +116,8 @@ def _gradients(
 
 
 _roi_align = library.define(
-    f"roi_align_rotated(Tensor input, Tensor rois, int[] output_size, {_SAMPLING}, bool channels_last) -> Tensor",
+    f"roi_align_rotated(Tensor input, Tensor rois, int[] output_size, {_SAMPLING}, bool "
+    "channels_last) -> Tensor",
     _pool,
     _empty_result,
     backward=_gradients,

@@ -20,6 +20,7 @@ NAMES = [
     "match",
     "diff_iou_rotated_2d",
     "roi_align_rotated",
+    "deform_align_conv2d",
 ]
 
 
@@ -34,6 +35,12 @@ def example(name, count, device="cpu", dtype=torch.float32):
         return first, second, 0, 0, 0.1
     if name == "diff_iou_rotated_2d":
         return first.requires_grad_(), (first.detach() + 0.3).requires_grad_()
+    if name == "deform_align_conv2d":
+        # The weight only picks channels: torch's own products vary with its thread count.
+        shapes = (2, 37, 5, 4), (2, 18, 5, 4)
+        features, offset = (torch.randn(shape).to(first).requires_grad_() for shape in shapes)
+        weight = torch.eye(37 * 9)[::2].reshape(-1, 37, 3, 3).to(first)
+        return features, weight, None, offset, random_boxes(40, 20).view(2, 5, 4, 5).to(first), 4.0
     if name == "roi_align_rotated":
         features = torch.randn(2, 70, 12, 9, device=device, dtype=dtype, requires_grad=True)
         return (

@@ -50,6 +50,23 @@ def test_many_boxes_with_tied_scores(device, nms, shapes_of, label_count):
     )
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_scores_of_any_sign_are_ranked(dtype):
+    scores = torch.tensor([0.0, -0.0, 2, -1, -3, 1e-30, math.inf, -math.inf], dtype=dtype)[
+        torch.randint(8, (40_000,))
+    ]
+    keep = nms_rotated(torch.zeros(40_000, 5), scores, 0.1)[1]
+    assert keep.tolist() == sorted(range(40_000), key=scores.neg().tolist().__getitem__)
+
+
+def test_a_dense_crowd_after_scattered_boxes():
+    # Batches grow over the scattered boxes, and then meet more overlaps than they can store.
+    boxes = torch.cat([random_boxes(3000, 5000), random_boxes(3000, 40)])
+    scores, labels = torch.linspace(1, 0, 6000), torch.zeros(6000)
+    expected = greedy(box_iou_rotated(boxes, boxes) > 0.3, scores, labels)
+    assert nms_rotated(boxes, scores, 0.3)[1].tolist() == expected
+
+
 @each_op
 def test_suppresses_only_above_the_threshold(device, nms, shapes_of):
     half = shapes_of(torch.tensor([[0.0, 0, 6, 2, 0], [2, 0, 6, 2, 0]])).float().to(device)

@@ -16,7 +16,9 @@
 #define __shared__ static
 #define __launch_bounds__(...)
 
-struct Index { unsigned x; };
+struct Index {
+  unsigned x;
+};
 inline Index threadIdx, blockIdx, blockDim;
 
 using cudaError_t = int;
@@ -25,12 +27,29 @@ inline cudaError_t cudaSetDevice(int) { return cudaSuccess; }
 inline cudaError_t cudaGetLastError() { return cudaSuccess; }
 inline const char* cudaGetErrorString(cudaError_t) { return ""; }
 
-template <class T> void atomicAdd(T* at, T value) { *at += value; }
-template <class T> void atomicMax(T* at, T value) { *at = std::max(*at, value); }
-template <class T> void atomicMin(T* at, T value) { *at = std::min(*at, value); }
+template <class T>
+void atomicAdd(T* at, T value) {
+  *at += value;
+}
+template <class T>
+void atomicMax(T* at, T value) {
+  *at = std::max(*at, value);
+}
+template <class T>
+void atomicMin(T* at, T value) {
+  *at = std::min(*at, value);
+}
 inline int __popcll(unsigned long long bits) { return __builtin_popcountll(bits); }
-inline unsigned __float_as_uint(float value) { unsigned bits; memcpy(&bits, &value, 4); return bits; }
-inline long long __double_as_longlong(double value) { long long bits; memcpy(&bits, &value, 8); return bits; }
+inline unsigned __float_as_uint(float value) {
+  unsigned bits;
+  memcpy(&bits, &value, 4);
+  return bits;
+}
+inline long long __double_as_longlong(double value) {
+  long long bits;
+  memcpy(&bits, &value, 8);
+  return bits;
+}
 
 struct Coroutine {
   ucontext_t context;
