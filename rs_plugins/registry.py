@@ -1,7 +1,7 @@
 """The one table of names that configs may use.
 
 Importing MMRotate's models takes many seconds, so each name is entered as a builder that imports
-its class on first use. MMEngine's root registries serve the ``mmdet`` and ``mmrotate`` scopes alike.
+its class on first use. MMEngine's root registries serve the ``mmdet`` and ``mmrotate`` scopes.
 """
 
 from collections.abc import Callable
@@ -13,7 +13,12 @@ NAMES = {
     "MODELS": {
         "APECascadeRoIHead": "models.ape.roi_head",
         "APERPNHead": "models.ape.rpn_head",
+        "DFSLayer": "models.dfsnet.layers",
+        "DFSRefineHead": "models.dfsnet.heads",
         "FoldedResNet": "models.common.folded_resnet",
+        "HorizontalToOrientedHead": "models.dfsnet.heads",
+        "ReceptiveFieldAdaptiveModule": "models.dfsnet.layers",
+        "ReceptiveFieldAdaptiveNeck": "models.dfsnet.layers",
     },
     "TASK_UTILS": {
         "APECoder": "models.ape.coder",

@@ -12,6 +12,8 @@ from mmengine.structures import InstanceData
 from mmrotate.structures import QuadriBoxes
 
 from rs_plugins.api.configs import nested_dicts
+from rs_plugins.models.common.boxes import as_quads
+from rs_plugins.ops import box_iou_quadri
 from rs_plugins.scenes.synthetic import generate_scene
 
 ORIENTED_RCNN = "mmrotate::oriented_rcnn/oriented-rcnn-le90_r50_fpn_1x_dota.py"
@@ -19,7 +21,6 @@ RETINANET = "mmrotate::rotated_retinanet/rotated-retinanet-rbox-le90_r50_fpn_1x_
 S2ANET = "mmrotate::s2anet/s2anet-le135_r50_fpn_1x_dota.py"
 ROI_TRANSFORMER = "mmrotate::roi_trans/roi-trans-le90_r50_fpn_1x_dota.py"
 RTMDET = "mmrotate::rotated_rtmdet/rotated_rtmdet_tiny-3x-dota.py"
-
 
 
 def small_config(folder, base, changes="", imports=("rs_plugins",)):
@@ -32,17 +33,17 @@ def small_config(folder, base, changes="", imports=("rs_plugins",)):
     model = config.model
     model.backbone.init_cfg = None
     if "depth" in model.backbone:
+        stages = model.backbone.get("num_stages", 4)
         model.backbone.update(depth=18, base_channels=8, frozen_stages=-1, norm_eval=False)
         for part in nested_dicts(model, skipping=("backbone",)):
             for key in ("in_channels", "out_channels", "feat_channels", "fc_out_channels"):
                 if isinstance(part.get(key), int):
                     part[key] = 32
-        (model.neck[0] if isinstance(model.neck, list) else model.neck).in_channels = [
-            8,
-            16,
-            32,
-            64,
-        ]
+            if "stacked_convs" in part:
+                # At this width, a deep tower with stock initial weights lets no signal through.
+                part["stacked_convs"] = 1
+        fpn = model.neck[0] if isinstance(model.neck, list) else model.neck
+        fpn.in_channels = [8, 16, 32, 64][:stages]
     for part in nested_dicts(model):
         if "num_classes" in part:
             part["num_classes"] = 3
@@ -82,9 +83,9 @@ def batch(box_type="rbox", count=2, size=128, objects=True):
     return dict(inputs=inputs, data_samples=samples)
 
 
-def train_steps(model, steps, **batch_options):
+def train_steps(model, steps, lr=2e-3, **batch_options):
     """Each step's losses, on one fixed batch."""
-    optimiser = OptimWrapper(torch.optim.AdamW(model.train().parameters(), 2e-3))
+    optimiser = OptimWrapper(torch.optim.AdamW(model.train().parameters(), lr))
     history = [model.train_step(batch(**batch_options), optimiser) for _ in range(steps)]
     return [{name: value.item() for name, value in losses.items()} for losses in history]
 
@@ -92,3 +93,13 @@ def train_steps(model, steps, **batch_options):
 @torch.no_grad()
 def detections(model, **batch_options):
     return [sample.pred_instances for sample in model.eval().test_step(batch(**batch_options))]
+
+
+def overlap_with_labels(model, box_type="rbox"):
+    """The mean, over the batch's objects, of the best IoU among the ten surest detections."""
+    best = []
+    for sample, found in zip(batch(box_type)["data_samples"], detections(model), strict=True):
+        iou = box_iou_quadri(as_quads(sample.gt_instances.bboxes), as_quads(found.bboxes)[:10])
+        best += [max(row, default=0) for row in iou.tolist()]
+    assert len(best) >= 4
+    return sum(best) / len(best)

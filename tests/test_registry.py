@@ -20,7 +20,10 @@ def test_every_name_resolves_under_both_scopes(scope):
 
 
 def test_the_import_and_the_help_load_nothing_heavy():
-    code = "import sys, rs_plugins.cli; print({'torch', 'mmdet', 'mmrotate', 'mmcv', 'rasterio'} & set(sys.modules))"
+    code = (
+        "import sys, rs_plugins.cli; "
+        "print({'torch', 'mmdet', 'mmrotate', 'mmcv', 'rasterio'} & set(sys.modules))"
+    )
     assert run_command(sys.executable, "-c", code).stdout == "set()\n"
 
 

@@ -1,8 +1,19 @@
-# The data and schedule of the quick configs: a fixed number of small views, so that a run takes
-# the same time on any dataset. `--data DIR` supplies the folders and the classes.
+# The backbone, data and schedule of the quick configs: a fixed number of small views, so that a run
+# takes the same time on any dataset. `--data DIR` supplies the folders and the classes.
 _base_ = "runtime.py"
 
-steps = 2400
+steps = 3000
+
+# ResNet-18 without its last stage, which takes a fifth of the time and sees further than a view.
+backbone = dict(
+    depth=18,
+    num_stages=3,
+    strides=(1, 2, 2),
+    dilations=(1, 1, 1),
+    out_indices=(0, 1, 2),
+    frozen_stages=0,
+    init_cfg=dict(source="timm/resnet18.tv_in1k"),
+)
 
 train_dataloader = dict(
     batch_size=6,
@@ -14,13 +25,15 @@ train_dataloader = dict(
         data_root=None,
         tile_size=1024,
         tile_overlap=256,
+        max_repeats=8,
         pipeline=[
             dict(type="LoadScene"),
             dict(
                 type="RandomView",
                 size=224,
-                zoom=(0.75, 1.33),
-                any_angle_prob=0.3,
+                zoom=(0.7, 1.4),
+                zoom_prob=0.5,
+                any_angle_prob=0.15,
                 object_prob=0.8,
                 gain=(0.8, 1.25),
             ),

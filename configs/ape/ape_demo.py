@@ -5,9 +5,9 @@ _base_.train_dataloader.dataset.pipeline[1].update(size=160, zoom=(0.9, 1.1), an
 
 model = dict(
     backbone=dict(base_channels=16, frozen_stages=-1, norm_eval=False, init_cfg=None),
-    neck=dict(in_channels=[16, 32, 64, 128], out_channels=32),
+    neck=dict(in_channels=[16, 32, 64], out_channels=32),
     rpn_head=dict(in_channels=32, feat_channels=32),
-    roi_head=dict(in_channels=32, fc_channels=128, roi_size=5, featmap_strides=(4, 8, 16)),
+    roi_head=dict(in_channels=32, fc_channels=128, roi_size=5),
 )
 train_cfg = dict(max_iters=900)
 train_dataloader = dict(batch_size=4)

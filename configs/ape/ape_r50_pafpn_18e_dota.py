@@ -1,5 +1,5 @@
-# The paper's DOTA-v1.0 recipe, for one GPU. It gives no length: 18 epochs puts its drops, at 2/3 and
-# 8/9, on whole epochs.
+# The paper's DOTA-v1.0 recipe, for one GPU. It gives no length: 18 epochs puts its drops, at 2/3
+# and 8/9, on whole epochs.
 _base_ = ["../_base_/ape_model.py", "../_base_/dota.py", "../_base_/runtime.py"]
 
 tiles = _base_.train_dataloader.dataset

@@ -49,7 +49,7 @@ class Model:
         )
 
     def detect(self, image: PathLike | np.ndarray) -> Objects:
-        """Every detection in an image file or an ``(H, W, 3)`` 8-bit RGB array, doubtful ones too."""
+        """Every detection, doubtful ones too, in a file or an ``(H, W, 3)`` 8-bit RGB array."""
         if not isinstance(image, np.ndarray):
             image = read_image(Path(image))
         if image.dtype != np.uint8 or image.shape[2:] != (3,) or not image.size:
@@ -66,5 +66,5 @@ class Model:
 
 
 def load_model(path: PathLike) -> Model:
-    """Open a ``model.pth``. This needs no network and no training data, and runs no code from it."""
+    """Open a ``model.pth``. This needs no network or training data, and runs no code from it."""
     return Model(ModelFile.read(Path(path)), Path(path))

@@ -75,10 +75,8 @@ class ModelFile:
                 raise ValueError(f"its scope is not one of {_SCOPES}")
             model = _plain(content["model"])
             _check_types(model, "model")
-            return cls(
-                **content
-                | dict(model=model, preprocessing=Preprocessing(**content["preprocessing"]))
-            )
+            content.update(model=model, preprocessing=Preprocessing(**content["preprocessing"]))
+            return cls(**content)
         except (KeyError, TypeError, ValueError) as fault:
             raise InputError(f"{path} is not a valid model file: {fault}.") from None
 

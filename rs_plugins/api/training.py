@@ -130,7 +130,7 @@ def test(
     options: Mapping[str, Any] | None = None,
     launcher: str = "none",
 ) -> Report | None:
-    """Score a ``model.pth`` or a training checkpoint on ``val``. Arguments are as for :func:`train`."""
+    """Score a ``model.pth`` or a training checkpoint on ``val``; see :func:`train`."""
     cfg = configs.read_config(config, options)
     content = read_checkpoint(Path(checkpoint))
     configured = _configured_classes(cfg, "val")

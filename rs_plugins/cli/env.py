@@ -39,7 +39,8 @@ def _native_rows() -> Iterator[tuple[str, str]]:
     yield "vector width", f"{native.vector_bits()} bits"
     yield (
         "CPU",
-        f"{torch.get_num_threads()} threads, {'with' if native.cpu_has_bfloat16() else 'no'} bfloat16",
+        f"{torch.get_num_threads()} threads, "
+        f"{'with' if native.cpu_has_bfloat16() else 'no'} bfloat16",
     )
     yield (
         "CUDA kernels",

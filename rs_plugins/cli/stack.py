@@ -31,15 +31,26 @@ _IMPORTS = (
     "mmdet.models",
     "mmrotate.models",
 )
-_BUILD_MMCV = "Build it for this torch: `pip install --force-reinstall --no-deps --no-build-isolation --no-cache-dir onedl-mmcv`."
+_BUILD_MMCV = (
+    "Build it for this torch: `pip install --force-reinstall --no-deps --no-build-isolation "
+    "--no-cache-dir onedl-mmcv`."
+)
 # a telling part of the error -> the cause and the cure
 _KNOWN_FAULTS = {
     "undefined symbol": f"It was compiled for another version of torch. {_BUILD_MMCV}",
     "mmcv._ext": f"mmcv was installed without its compiled ops. {_BUILD_MMCV}",
-    "libGL": "OpenCV wants a display library. Run `pip install --force-reinstall --no-deps opencv-python-headless`.",
-    "torchvision::nms": "torchvision does not match torch. Install the pair that was released together.",
+    "libGL": (
+        "OpenCV wants a display library. "
+        "Run `pip install --force-reinstall --no-deps opencv-python-headless`."
+    ),
+    "torchvision::nms": (
+        "torchvision does not match torch. Install the pair that was released together."
+    ),
     "pkg_resources": "This OpenMMLab needs an older setuptools. Run `pip install 'setuptools<80'`.",
-    "from 'collections'": "MMRotate 1.0.0rc1 does not run on this Python. Install its dev-1.x branch, or onedl-mmrotate.",
+    "from 'collections'": (
+        "MMRotate 1.0.0rc1 does not run on this Python. "
+        "Install its dev-1.x branch, or onedl-mmrotate."
+    ),
     "is used but incompatible": f"The OpenMMLab packages' versions do not fit together. {INSTALL}",
 }
 

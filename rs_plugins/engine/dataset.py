@@ -34,6 +34,8 @@ class SceneDataset(BaseDataset):
             the names in the labels, sorted. A label of any other class is an error.
         tile_size: Makes each tile of a larger scene a sample of its own, for ``RandomView``.
         tile_overlap: Pixels that neighbouring tiles share.
+        max_repeats: A tile is a sample once for every two of its objects, up to this many times.
+            Crowded tiles hold most of the hard objects, and a small view shows only part of one.
         ignore_difficult: Teach difficult objects neither as objects nor as background.
     """
 
@@ -43,6 +45,7 @@ class SceneDataset(BaseDataset):
         classes: Sequence[str] | None = None,
         tile_size: int | None = None,
         tile_overlap: int = 0,
+        max_repeats: int = 1,
         ignore_difficult: bool = True,
         metainfo: dict[str, Any] | None = None,
         **kwargs: Any,
@@ -53,6 +56,7 @@ class SceneDataset(BaseDataset):
             tile_overlap,
             ignore_difficult,
         )
+        self.max_repeats = max_repeats
         names = classes or (metainfo or {}).get("classes") or classes_of(self.scenes)
         self.classes = (names,) if isinstance(names, str) else tuple(names)
         self.objects = [scene.objects(self.classes) for scene in self.scenes]
@@ -64,10 +68,16 @@ class SceneDataset(BaseDataset):
 
     def load_data_list(self) -> list[dict[str, Any]]:
         if unlabelled := [scene.image for scene in self.scenes if scene.label_path is None]:
-            message = f"{len(unlabelled)} images have no label file and count as empty, such as {unlabelled[0]}."
+            message = (
+                f"{len(unlabelled)} images have no label file and count as empty, such as "
+                f"{unlabelled[0]}."
+            )
             print_log(message, "current", logging.WARNING)
         if flat := [scene.label_path for scene in self.scenes if _has_flat_object(scene)]:
-            message = f"{len(flat)} label files, such as {flat[0]}, hold an object with no area, which no detection can match."
+            message = (
+                f"{len(flat)} label files, such as {flat[0]}, hold an object with no area, "
+                "which no detection can match."
+            )
             print_log(message, "current", logging.WARNING)
         with ThreadPoolExecutor(min(os.cpu_count() or 1, 4)) as pool:
             shapes = list(pool.map(_decoded_shape, self.scenes))
@@ -75,6 +85,9 @@ class SceneDataset(BaseDataset):
             dict(scene=index, height=height, width=width, window=tuple(window))
             for index, (height, width) in enumerate(shapes)
             for window in self._windows(width, height)
+            for _ in range(
+                min(self.max_repeats, max(1, (len(self._labels_in(index, window)) + 1) // 2))
+            )
         ]
 
     def _windows(self, width: int, height: int) -> list[list[int]]:
@@ -99,10 +112,12 @@ class SceneDataset(BaseDataset):
     def get_cat_ids(self, idx: int) -> list[int]:
         """The classes in a sample, for class-balanced resampling."""
         info = super().get_data_info(idx)
-        objects = self.objects[info["scene"]]
+        return np.unique(self._labels_in(info["scene"], info["window"])).tolist()
+
+    def _labels_in(self, scene: int, window: Sequence[int]) -> np.ndarray:
+        objects = self.objects[scene]
         centres = objects.points.mean(axis=1)
-        inside = ((centres >= info["window"][:2]) & (centres <= info["window"][2:])).all(axis=1)
-        return np.unique(objects.labels[inside]).tolist()
+        return objects.labels[((centres >= window[:2]) & (centres <= window[2:])).all(axis=1)]
 
 
 def _has_flat_object(scene: Scene) -> bool:

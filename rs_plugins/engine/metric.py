@@ -6,8 +6,8 @@ from typing import Any
 
 from mmengine.evaluator import BaseMetric
 
-from rs_plugins.errors import InputError
 from rs_plugins.engine.detector import objects_of
+from rs_plugins.errors import InputError
 from rs_plugins.formats.layout import Scene, read_split
 from rs_plugins.formats.objects import Objects
 from rs_plugins.scoring import dota

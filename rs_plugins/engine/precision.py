@@ -63,7 +63,8 @@ class CpuAmpOptimWrapper(OptimWrapper):
                     group["fused"] = True
 
     def step(self, **kwargs: Any) -> None:
-        # The fused kernel transposes a channels-last weight on every call, unless shown it in memory order.
+        # The fused kernel transposes a channels-last weight on every call, unless shown it in
+        # memory order.
         fused = [group["params"] for group in self.optimizer.param_groups if group.get("fused")]
         weights = [weight for group in fused for weight in group if is_channels_last(weight)]
         self._permute(weights, lambda tensor: tensor.permute(0, 2, 3, 1).contiguous())

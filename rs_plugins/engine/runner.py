@@ -6,6 +6,7 @@ from typing import Any
 
 from mmengine.dist import master_only
 from mmengine.hooks import Hook
+from mmengine.logging import MMLogger
 from mmengine.model import is_model_wrapper
 from mmengine.runner import Runner
 from mmengine.runner.checkpoint import load_state_dict
@@ -15,6 +16,18 @@ from rs_plugins.errors import InputError
 
 CHECKPOINT_VERSION = 1
 LAST_CHECKPOINT = "last_checkpoint"
+# Hundreds of lines that would bury the progress. They still go to the log file.
+_FILE_ONLY = (
+    "-----",
+    "Config:",
+    "Hooks will be",
+    "paramwise_options",
+    "skipped since its requires_grad",
+    "all SyncBatchNorm",
+    "Failed to search registry",
+    '"FileClient"',
+    '"HardDiskBackend"',
+)
 
 
 class FiniteLossHook(Hook):
@@ -35,9 +48,19 @@ class FiniteLossHook(Hook):
 class SafeRunner(Runner):
     """Writes checkpoints whole and as plain data, and resumes in a folder that has been moved."""
 
+    _resume: bool
+
     @property
     def bare_model(self) -> Any:
         return self.model.module if is_model_wrapper(self.model) else self.model
+
+    def build_logger(self, *args: Any, **kwargs: Any) -> MMLogger:
+        logger = super().build_logger(*args, **kwargs)
+        console = logger.handlers[0]
+        console.addFilter(
+            lambda record: not any(part in record.getMessage()[:120] for part in _FILE_ONLY)
+        )
+        return logger
 
     @master_only
     def dump_config(self) -> None:
@@ -111,7 +134,8 @@ class SafeRunner(Runner):
             or "config" in checkpoint["meta"]
         ):
             raise InputError(
-                f"{filename} was not written by this version of `rs-plugins train`, so it cannot be resumed."
+                f"{filename} was not written by this version of `rs-plugins train`, so it "
+                "cannot be resumed."
             )
         before, now = (
             checkpoint["meta"]["dataset_meta"]["classes"],
@@ -119,5 +143,6 @@ class SafeRunner(Runner):
         )
         if list(before) != list(now):
             raise InputError(
-                f"{filename} was trained on the classes {list(before)}, not {list(now)}. Use another --work-dir."
+                f"{filename} was trained on the classes {list(before)}, not {list(now)}. "
+                "Use another --work-dir."
             )

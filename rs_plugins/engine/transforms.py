@@ -38,6 +38,7 @@ class RandomView(BaseTransform):
     Args:
         size: The view's side in pixels.
         zoom: The range of magnifications, drawn evenly on a log scale.
+        zoom_prob: The chance of zooming at all. Resampling smooths noise, and prediction does none.
         flip_prob: The chance of a mirror image.
         any_angle_prob: The chance of turning by any angle instead of by quarter turns.
         object_prob: The chance of placing the view on an object instead of anywhere.
@@ -48,6 +49,7 @@ class RandomView(BaseTransform):
         self,
         size: int,
         zoom: Sequence[float] = (1.0, 1.0),
+        zoom_prob: float = 1.0,
         flip_prob: float = 0.5,
         any_angle_prob: float = 0.0,
         object_prob: float = 0.0,
@@ -55,7 +57,7 @@ class RandomView(BaseTransform):
     ) -> None:
         if size < 1 or min(*zoom, *gain) <= 0:
             raise InputError("RandomView needs a positive size, zoom and gain.")
-        self.size, self.zoom, self.gain = size, zoom, gain
+        self.size, self.zoom, self.zoom_prob, self.gain = size, zoom, zoom_prob, gain
         self.flip_prob, self.any_angle_prob, self.object_prob = (
             flip_prob,
             any_angle_prob,
@@ -70,7 +72,7 @@ class RandomView(BaseTransform):
         points = as_quads(results["gt_bboxes"]).double().numpy().reshape(-1, 4, 2)
         ignored = results["gt_ignore_flags"].astype(bool)
 
-        zoom = _log_uniform(self.zoom)
+        zoom = _log_uniform(self.zoom) if np.random.rand() < self.zoom_prob else 1.0
         linear = zoom * self._turn()
         centre = self._centre(
             np.array(window, float), self.size / zoom / 2, points[~ignored].mean(axis=1)
@@ -88,7 +90,7 @@ class RandomView(BaseTransform):
         return results | dict(
             img=cv2.convertScaleAbs(image, alpha=_log_uniform(self.gain)),
             img_shape=(self.size, self.size),
-            gt_bboxes=QuadriBoxes(quads[seen].float()),
+            gt_bboxes=QuadriBoxes(quads[torch.from_numpy(seen)].float()),
             gt_bboxes_labels=results["gt_bboxes_labels"][seen],
             gt_ignore_flags=(ignored | (visible < MIN_VISIBLE))[seen],
         )

@@ -98,7 +98,8 @@ def _opened(path: Path) -> Iterator[Any]:
         ):
             if raster.width * raster.height > MAX_PIXELS:
                 raise InputError(
-                    f"{path} is {raster.width} x {raster.height}; the limit is {MAX_PIXELS:,} pixels. Split it."
+                    f"{path} is {raster.width} x {raster.height}; the limit is "
+                    f"{MAX_PIXELS:,} pixels. Split it."
                 )
             yield raster
     except RasterioError as error:

@@ -45,11 +45,13 @@ def subfolder(parent: Path, *names: str) -> Path:
     usual = [path for path in found if path.name.lower() == wanted[0]]
     if len(usual or found) > 1:
         raise InputError(
-            f"{parent} holds both {found[0].name} and {found[1].name}. Name the one to use {names[0]}."
+            f"{parent} holds both {found[0].name} and {found[1].name}. "
+            f"Name the one to use {names[0]}."
         )
     if not found:
         raise InputError(
-            f"{parent} has no {names[0]}/ folder. A dataset holds train/ and val/, each with images/ and labelTxt/."
+            f"{parent} has no {names[0]}/ folder. "
+            "A dataset holds train/ and val/, each with images/ and labelTxt/."
         )
     return (usual or found)[0]
 
@@ -64,7 +66,8 @@ def read_split(root: Path) -> list[Scene]:
     for name, path in label_paths.items():
         if name not in images and name.lower() not in _NOT_LABELS:
             raise InputError(
-                f"{path} labels an image that is not in {root / 'images'}. Add the image or remove the file."
+                f"{path} labels an image that is not in {root / 'images'}. "
+                "Add the image or remove the file."
             )
     if not images.keys() & label_paths.keys():
         raise InputError(

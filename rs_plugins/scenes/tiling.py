@@ -6,7 +6,7 @@ from rs_plugins.errors import InputError
 
 
 def tile_windows(width: int, height: int, size: int, overlap: int) -> np.ndarray:
-    """``(N, 4)`` rows of left, top, right, bottom. The last tile each way slides back to the edge."""
+    """``(N, 4)`` rows of left, top, right, bottom. The last tiles slide back to the edge."""
     if not 0 <= overlap < size:
         raise InputError(
             f"The tile overlap ({overlap}) must be from 0 to below the tile size ({size})."

@@ -86,7 +86,8 @@ def score(
     check_protocol(protocol)
     found, truth = (Objects.joined([pair[side] for pair in images]) for side in (0, 1))
     ignored = truth.difficult & (not COUNTS_DIFFICULT[protocol])
-    matched, first_row = [np.empty(0, np.int64)], 0
+    matched: list[np.ndarray] = [np.empty(0, np.int64)]
+    first_row = 0
     for detections, labels in images:
         rows = _matched_objects(detections, labels, iou_threshold)
         matched.append(np.where(rows < 0, -1, rows + first_row))

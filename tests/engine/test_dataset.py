@@ -50,6 +50,11 @@ def test_tiles_are_samples_with_classes_of_their_own(split):
     assert [int((tile["inputs"][2] == 255).sum()) for tile in (tiles[0], tiles[1])] == [400, 0]
 
 
+def test_crowded_tiles_repeat(split):
+    (split / "labelTxt/a.txt").write_text("10 20 50 20 50 30 10 30 ship 0\n" * 5)
+    assert [len(dataset(split, tile_size=100, max_repeats=most)) for most in (1, 2, 8)] == [2, 3, 4]
+
+
 def test_an_unreadable_image_stops_the_build(split):
     (split / "images/b.png").write_bytes(b"not an image")
     with pytest.raises(InputError, match=r"b\.png is not a readable image"):

@@ -76,6 +76,8 @@ def test_detections_are_written_by_class_and_stay_in_their_folder(tmp_path):
     write_detections(tmp_path, found, ["ship", "x/../../y", "unseen"])
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {
         "Task1_ship.txt": "a 0.5 0.00 1.00 2.00 3.00 4.00 5.00 6.00 7.00\n",
-        "Task1_x%2F..%2F..%2Fy.txt": "a 0.123456789 8.00 9.00 10.00 11.00 12.00 13.00 14.00 15.00\n",
+        "Task1_x%2F..%2F..%2Fy.txt": (
+            "a 0.123456789 8.00 9.00 10.00 11.00 12.00 13.00 14.00 15.00\n"
+        ),
         "Task1_unseen.txt": "",
     }

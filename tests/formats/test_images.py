@@ -47,7 +47,8 @@ def test_a_truncated_file_is_refused(tmp_path, suffix, share):
 
 def test_an_image_cannot_point_at_other_files(tmp_path):
     (path := tmp_path / "a.tif").write_text(
-        '<VRTDataset rasterXSize="2" rasterYSize="2"><VRTRasterBand dataType="Byte" band="1"/></VRTDataset>'
+        '<VRTDataset rasterXSize="2" rasterYSize="2">'
+        '<VRTRasterBand dataType="Byte" band="1"/></VRTDataset>'
     )
     with pytest.raises(InputError, match="not a readable image"):
         read_image(path)

@@ -43,7 +43,7 @@ def decode_boxes(proposals: Tensor, codes: Tensor) -> Tensor:
 
 
 def encode_vertices(proposals: Tensor, quads: Tensor) -> Tensor:
-    """Each vertex's offset from a corner of the proposal, ``(N, 8)``, in the nearest cyclic order."""
+    """Vertices' offsets from the proposal's corners, ``(N, 8)``, in the nearest cyclic order."""
     sides = _sides(proposals)[:, None]
     vertices = to_frame(untangled(quads).view(-1, 4, 2), proposals)
     offsets = vertices[:, _CYCLIC_ORDERS] - (proposals.new_tensor(UNIT_CORNERS) * sides)[:, None]

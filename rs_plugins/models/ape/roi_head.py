@@ -115,7 +115,7 @@ class APECascadeRoIHead(BaseRoIHead):
     ) -> dict[str, Tensor]:
         truths = [Truth.of(sample) for sample in batch_data_samples]
         proposals = [as_boxes(results.bboxes) for results in rpn_results_list]
-        losses = {}
+        losses: dict[str, Tensor] = {}
         for stage, (head, weight) in enumerate(
             zip(self.bbox_head, self.stage_loss_weights, strict=True)
         ):
@@ -196,7 +196,10 @@ class APECascadeRoIHead(BaseRoIHead):
         logits, quads = self(x, rpn_results_list)
         scores = logits.softmax(dim=1)[:, :-1]
         images = zip(quads.split(counts), scores.split(counts), batch_img_metas, strict=True)
-        return [final_detections(each, by_class, rcnn_test_cfg, meta if rescale else {}) for each, by_class, meta in images]
+        return [
+            final_detections(each, by_class, rcnn_test_cfg, meta if rescale else {})
+            for each, by_class, meta in images
+        ]
 
 
 def _as_rois(boxes_by_image: list[Tensor]) -> Tensor:

@@ -19,7 +19,8 @@ class FoldedConv(nn.Conv2d):
         if norm.training:
             return super().forward(input)
         outputs = input.numel() // self.in_channels * self.out_channels // math.prod(self.stride)
-        # Deep layers on small inputs have more weights than outputs, and each step would rescale them.
+        # Deep layers on small inputs have more weights than outputs, and each step would rescale
+        # them.
         if 4 * self.weight.numel() > outputs:
             return nn.BatchNorm2d.forward(norm, super().forward(input))
         assert norm.running_var is not None and norm.running_mean is not None

@@ -1,15 +1,13 @@
 """APE's parts in stock MMRotate configs, through custom_imports alone."""
 
 import pytest
-import torch
 
-from rs_plugins.models.common.boxes import as_boxes
-from rs_plugins.ops import box_iou_rotated
 from tests import stock
 
 CODER = """
 model = dict(bbox_head=dict(
-    angle_coder=dict(_delete_=True, type='APECoder'), loss_angle=dict(_delete_=True, type='mmdet.L1Loss')))
+    angle_coder=dict(_delete_=True, type='APECoder'),
+    loss_angle=dict(_delete_=True, type='mmdet.L1Loss')))
 """
 CHANGES = {
     "rpn": (
@@ -18,7 +16,8 @@ CHANGES = {
     ),
     "rpn and assigner, by type alone": (
         stock.ORIENTED_RCNN,
-        "model = dict(rpn_head=dict(type='APERPNHead'), train_cfg=dict(rcnn=dict(assigner=dict(type='LIIoUAssigner'))))",
+        "model = dict(rpn_head=dict(type='APERPNHead'), "
+        "train_cfg=dict(rcnn=dict(assigner=dict(type='LIIoUAssigner'))))",
     ),
     "coder in RetinaNet": (
         "mmrotate::psc/rotated-retinanet-rbox-le90_r50_fpn_psc-dual_amp-1x_dota.py",
@@ -33,6 +32,4 @@ def test_trains_and_finds_what_it_was_shown(tmp_path, base, changes):
     model = stock.build(stock.small_config(tmp_path, base, changes))
     history = stock.train_steps(model, 120)
     assert history[-1]["loss"] < history[0]["loss"] / 2
-    truth = stock.batch()["data_samples"][0].gt_instances.bboxes.tensor
-    found = as_boxes(stock.detections(model)[0].bboxes)
-    assert torch.median(box_iou_rotated(truth, found).amax(dim=1)) > 0.4
+    assert stock.overlap_with_labels(model) > 0.4

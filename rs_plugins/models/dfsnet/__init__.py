@@ -1,0 +1,1 @@
+"""DFSNet: dynamic feature selection by deformable-alignment convolution."""
