@@ -1,0 +1,1 @@
+"""Times our ops beside their peers in one run, and checks that the answers agree."""

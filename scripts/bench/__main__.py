@@ -1,0 +1,64 @@
+import argparse
+import contextlib
+import sys
+from pathlib import Path
+
+import numpy as np
+import torch
+
+with contextlib.redirect_stdout(sys.stderr):
+    # It prints a notice when it is first imported.
+    import mmrotate.datasets  # noqa: F401
+
+    from rs_plugins.formats.images import read_image
+    from rs_plugins.formats.layout import read_split
+    from rs_plugins.models.common.boxes import as_boxes
+    from rs_plugins.ops import native
+    from rs_plugins.scenes.synthetic import generate_scene
+    from scripts.bench import cpu_ops, whole_model, workloads
+    from scripts.bench.timing import Table
+
+OPS = {
+    "iou": cpu_ops.iou,
+    "nms": cpu_ops.nms,
+    "roi-align": cpu_ops.roi_align,
+    "assigner": cpu_ops.assigner,
+    "deform-conv": cpu_ops.deform_conv,
+}
+PARTS = [*OPS, "accelerate"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        prog="python -m scripts.bench", description="Time our ops beside their peers."
+    )
+    parser.add_argument(
+        "--data",
+        type=Path,
+        help="a folder with images/ and labelTxt/; its most crowded scene is used",
+    )
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    args = parser.parse_args()
+
+    if args.data:
+        scene = max(read_split(args.data), key=lambda scene: len(scene.labels.objects))
+        source, image = scene.name, read_image(scene.image)
+        objects = as_boxes(torch.from_numpy(scene.labels.objects.quads)).float()
+    else:
+        source, image = "generated boxes", generate_scene(np.random.default_rng(0), 1024)[0]
+        objects = workloads.scattered(536, 1024)
+    print(
+        f"{source}; torch {torch.__version__}, {torch.get_num_threads()} threads, "
+        f"{native.vector_bits()}-bit vectors\n"
+    )
+
+    table = Table()
+    for name, part in OPS.items():
+        if name in args.only:
+            part(table, objects)
+    if "accelerate" in args.only:
+        whole_model.accelerate(table, objects, image)
+    table.finish()
+
+
+main()
