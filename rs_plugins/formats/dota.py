@@ -18,6 +18,7 @@ DETECTION_FILES = "Task1_*.txt"
 
 _EXPECTED = "Each line must be `x1 y1 x2 y2 x3 y3 x4 y4 class difficult`, with difficult 0, 1 or 2."
 _HEADER = re.compile(r"([A-Za-z][A-Za-z _-]*):(.*)")
+_EMPTY_FIELD = re.compile(r"[,;]\s*[,;]")
 _SEPARATORS = str.maketrans(',;"', "   ")
 
 
@@ -48,6 +49,8 @@ def read_labels(path: Path) -> LabelFile:
                 resolution = metres if metres and 0 < metres < math.inf else None
             continue
         try:
+            if _EMPTY_FIELD.search(line.rstrip(",; \t")):
+                raise ValueError("one of its fields is empty")
             quad, name, flag = _parse_object(fields)
         except ValueError as fault:
             raise InputError(f"{path}, line {number}: {fault}. {_EXPECTED}") from None
@@ -105,7 +108,10 @@ def _parse_object(fields: list[str]) -> tuple[list[float], str, float | None]:
         words.pop()
     if _number(words[0]) is not None and not (len(words) == 1 and words[0].isdigit()):
         raise ValueError(f"the number {words[0][:40]} stands where the class should")
-    return quad, " ".join(words), flag
+    name = " ".join(words)
+    if re.search(r"[\x00-\x1f]", name):
+        raise ValueError(f"the class {name[:40]!r} holds a control character")
+    return quad, name, flag
 
 
 def write_detections(

@@ -59,6 +59,8 @@ def test_a_file_may_hold_only_its_header(tmp_path, header, metres):
         ("1 2 3 4 5 6 7 8 ship 0.93", "not a difficult flag"),
         ("1 2 3 4 5 6 7 8 ship yes", "no difficult flag"),
         ("gsd:0.5", "1 fields"),
+        ("1,2,3,4,5,6,7,8,,0", "fields is empty"),
+        ("1 2 3 4 5 6 7 8 ship\0 0", "control character"),
     ],
 )
 def test_a_bad_line_is_named(tmp_path, line, cause):
