@@ -1,9 +1,9 @@
 import os
 import shutil
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
-import numpy as np
 import pytest
 import torch
 
@@ -13,7 +13,8 @@ from tests.commands import run_command
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
-    np.random.seed(0)
+    if "numpy" in sys.modules:
+        sys.modules["numpy"].random.seed(0)
 
 
 @pytest.fixture(scope="session")
@@ -29,6 +30,8 @@ def shared():
 def tiny_data(tmp_path_factory):
     """Four generated scenes, used for `train` and for `val`, and one that shows nothing."""
     # Imported here because the op tests run where there is only torch.
+    import numpy as np
+
     from rs_plugins.formats.drawing import write_png
     from rs_plugins.scenes.synthetic import write_dataset
 
