@@ -67,7 +67,8 @@ def use_data(config: Config, split: str, data: PathLike | None) -> Path:
             )
         kept = {key: dataset[key] for key in _DATASET_SETTINGS if key in dataset}
         dataset.clear()
-        dataset.update(type="SceneDataset", **kept)
+        # Stock datasets learn from difficult objects; stock heads teach ignored ones as background.
+        dataset.update(type="SceneDataset", ignore_difficult=False, **kept)
     if data is not None:
         dataset.update(data_root=str(subfolder(Path(data), split)), classes=None, metainfo=None)
     if not dataset.get("data_root"):
