@@ -29,6 +29,8 @@ model = dict(
     backbone=_base_.backbone,
     neck=dict(in_channels=[64, 128, 256], out_channels=channels, start_level=0, num_outs=4),
     bbox_head_init=dict(anchor_generator=dict(strides=strides), **narrow),
+    # At the paper's 0.1, ships moored side by side suppress each other.
+    test_cfg=dict(nms=dict(iou_threshold=0.3)),
 )
 # Its steps cost more than APE's.
 train_cfg = dict(max_iters=2400)
