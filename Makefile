@@ -20,6 +20,7 @@ lint: install
 	$(BIN)/lint-imports
 
 bench: install
+	$(PIP) --no-deps dotadevkit
 	$(BIN)/python -m scripts.bench $(if $(DATA),--data "$(DATA)")
 
 .venv/.mmcv: constraints.txt

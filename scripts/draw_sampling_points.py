@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from rs_plugins.api.model import build_network
 from rs_plugins.api.model_file import ModelFile
 from rs_plugins.engine.detector import Detector
-from rs_plugins.formats.images import read_image
+from rs_plugins.formats.raster import read_image
 from rs_plugins.models.common.boxes import as_quads, from_frame
 from rs_plugins.ops import DeformAlignConv2d
 
@@ -33,7 +33,7 @@ def main() -> None:
     head.retina_cls.register_forward_hook(
         lambda _, inputs, logits: scores.append(logits[0].amax(dim=0))
     )
-    Detector(network, file.preprocessing)(image)
+    Detector(network, file.preprocessing).detect_tiles([image])
     level = int(np.argmax([each.max() for each in scores]))
     row, column = divmod(int(scores[level].argmax()), scores[level].shape[1])
 

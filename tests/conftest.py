@@ -17,6 +17,11 @@ def seeded():
         sys.modules["numpy"].random.seed(0)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    os.environ["RS_PLUGINS_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
 @pytest.fixture(scope="session")
 def shared():
     """The folder of public data and exact answers, which is no part of the project."""
@@ -38,7 +43,9 @@ def tiny_data(tmp_path_factory):
     root = tmp_path_factory.mktemp("data") / "données 1"
     write_dataset(root, train=4, val=0, size=160, seed=3)
     write_png(root / "train/images/blank.png", np.full((90, 130, 3), 70, np.uint8))
-    (root / "train/labelTxt/blank.txt").write_text("imagesource:none\r\ngsd:0.5\r\n")
+    (root / "train/labelTxt/blank.txt").touch()
+    for labels in root.glob("train/labelTxt/*"):
+        labels.write_text(f"imagesource:none\r\ngsd:0.5\r\n{labels.read_text()}")
     shutil.copytree(root / "train", root / "val", dirs_exist_ok=True)
     return root
 

@@ -20,6 +20,8 @@ ORIENTED_RCNN = "mmrotate::oriented_rcnn/oriented-rcnn-le90_r50_fpn_1x_dota.py"
 RETINANET = "mmrotate::rotated_retinanet/rotated-retinanet-rbox-le90_r50_fpn_1x_dota.py"
 S2ANET = "mmrotate::s2anet/s2anet-le135_r50_fpn_1x_dota.py"
 ROI_TRANSFORMER = "mmrotate::roi_trans/roi-trans-le90_r50_fpn_1x_dota.py"
+HORIZONTAL_RETINANET = "mmdet::retinanet/retinanet_r50_fpn_1x_coco.py"
+FASTER_RCNN = "mmdet::faster_rcnn/faster-rcnn_r50_fpn_1x_coco.py"
 RTMDET = "mmrotate::rotated_rtmdet/rotated_rtmdet_tiny-3x-dota.py"
 
 

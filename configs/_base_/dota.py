@@ -16,6 +16,7 @@ train_dataloader = dict(
         classes=classes,
         tile_size=1024,
         tile_overlap=256,
+        background=0.1,
         pipeline=[
             dict(type="LoadScene"),
             dict(type="RandomView", size=1024),

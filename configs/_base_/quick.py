@@ -3,6 +3,8 @@
 _base_ = "runtime.py"
 
 steps = 3000
+# The objects' sizes choose the scale of the images, and may enlarge the views.
+fit_to_data = True
 
 # ResNet-18 without its last stage, which takes a fifth of the time and sees further than a view.
 backbone = dict(
@@ -26,6 +28,8 @@ train_dataloader = dict(
         tile_size=1024,
         tile_overlap=256,
         max_repeats=8,
+        balance=0.2,
+        background=0.1,
         pipeline=[
             dict(type="LoadScene"),
             dict(

@@ -1,6 +1,7 @@
 # A tiny APE that learns generated scenes from scratch. `rs-plugins demo` trains it.
 _base_ = "ape_quick.py"
 
+fit_to_data = False
 _base_.train_dataloader.dataset.pipeline[1].update(size=160, zoom=(0.9, 1.1), any_angle_prob=0)
 
 model = dict(

@@ -8,11 +8,14 @@ import torch
 from mmengine.config import Config, ConfigDict
 
 import rs_plugins
+from rs_plugins.engine.dataset import configured_classes
 from rs_plugins.errors import InputError
-from rs_plugins.formats.layout import subfolder
 
 PathLike = str | Path
-_DATASET_SETTINGS = ("pipeline", "indices", "test_mode")
+_DATASET_SETTINGS = ("pipeline", "indices", "test_mode", "bands", "split")
+_TILING = ("tile_size", "tile_overlap", "whole_size")
+# An image up to this size is a photograph, not a scene, whatever the size of the model's input.
+_LARGEST_PHOTOGRAPH = 1024
 
 
 def packaged_configs() -> Path:
@@ -57,8 +60,23 @@ def dataset_of(config: Config, split: str) -> ConfigDict:
     return _holder(loader).dataset
 
 
-def use_data(config: Config, split: str, data: PathLike | None) -> Path:
-    """Make the split a ``SceneDataset``, in ``data`` if that is given, and return its folder."""
+def classes_in(config: Config, split: str) -> list[str]:
+    dataset = dataset_of(config, split)
+    return configured_classes(dataset.get("classes"), dataset.get("metainfo"))
+
+
+def steps_in(settings: Any, name: str) -> list[dict[str, Any]]:
+    return [part for part in nested_dicts(settings) if str(part.get("type")).endswith(name)]
+
+
+def is_upright(config: Config) -> bool:
+    """Whether a stock config learns horizontal boxes."""
+    steps = steps_in(config.get("train_dataloader"), "LoadAnnotations")
+    return any(step.get("box_type", "hbox") in ("hbox", None) for step in steps)
+
+
+def use_data(config: Config, split: str, data: PathLike | None) -> None:
+    """Make the split a ``SceneDataset``, of ``data`` if that is given."""
     dataset = dataset_of(config, split)
     if dataset.get("type") != "SceneDataset":
         if data is None:
@@ -66,36 +84,57 @@ def use_data(config: Config, split: str, data: PathLike | None) -> Path:
                 f"The config's {split} dataset is not a SceneDataset. Pass --data DIR."
             )
         kept = {key: dataset[key] for key in _DATASET_SETTINGS if key in dataset}
+        tiling = {key: value for key, value in preprocessing_in(config).items() if key in _TILING}
+        kept["upright"] = is_upright(config)
         dataset.clear()
         # Stock datasets learn from difficult objects; stock heads teach ignored ones as background.
-        dataset.update(type="SceneDataset", ignore_difficult=False, **kept)
+        dataset.update(type="SceneDataset", ignore_difficult=False)
+        dataset.update({"tile_size": _LARGEST_PHOTOGRAPH, **tiling, **kept})
     if data is not None:
-        dataset.update(data_root=str(subfolder(Path(data), split)), classes=None, metainfo=None)
+        dataset.update(
+            data_root=str(data), split=dataset.get("split") or split, classes=None, metainfo=None
+        )
     if not dataset.get("data_root"):
         raise InputError(
-            "This config names no dataset. Pass --data DIR, a folder that holds train/ and val/."
+            "This config names no dataset. Pass --data DIR, a folder of images and labels."
         )
+    if split == "val":
+        dataset.test_mode = True
     # The stock loader reads 16-bit images as nearly black, and `predict` would not.
-    for step in nested_dicts(config[f"{split}_dataloader"]):
-        if str(step.get("type")).endswith("LoadImageFromFile"):
-            step.clear()
-            step.update(type="LoadScene")
-    return Path(dataset.data_root)
+    for step in steps_in(config[f"{split}_dataloader"], "LoadImageFromFile"):
+        step.clear()
+        step.update(type="LoadScene")
+
+
+def preprocessing_in(config: Config, stored: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """What a checkpoint ``stored``, or else what a stock pipeline implies; the config's wins."""
+    explicit = (config.get("val_cfg") or {}).get("preprocessing") or {}
+    if stored or (config.get("val_cfg") or {}).get("type") == "SceneLoop":
+        return {**(stored or {}), **explicit}
+    pipelines = [config.get(key) for key in ("val_dataloader", "test_dataloader", "test_pipeline")]
+    steps = steps_in(pipelines, "Resize")
+    if not (scale := next((step["scale"] for step in steps if step.get("scale")), None)):
+        return dict(explicit)
+    fit = (scale, scale) if isinstance(scale, int) else tuple(scale)
+    # A square input is a splitter's tile, and an oblong one a whole photograph, shrunk.
+    whole_size = max(_LARGEST_PHOTOGRAPH, max(fit) * (1 if fit[0] == fit[1] else 2))
+    return {
+        "fit": fit,
+        "tile_size": min(fit),
+        "tile_overlap": min(fit) // 4,
+        "whole_size": whole_size,
+        **explicit,
+    }
 
 
 def use_scene_validation(config: Config) -> None:
     """Score by the official protocol and by `predict`'s path, whatever the config came with."""
-    if (config.get("val_cfg") or {}).get("type") != "SceneLoop":
-        steps = dataset_of(config, "val").get("pipeline", [])
-        sizes = [
-            step["scale"]
-            for step in steps
-            if str(step["type"]).endswith("Resize") and "scale" in step
-        ]
-        config.val_cfg = dict(type="SceneLoop", preprocessing=dict(fit=sizes[0] if sizes else None))
+    config.val_cfg = dict(type="SceneLoop", preprocessing=preprocessing_in(config))
     evaluator = config.get("val_evaluator")
-    if not isinstance(evaluator, dict) or evaluator.get("type") != "SceneMetric":
-        config.val_evaluator = dict(type="SceneMetric")
+    evaluator = evaluator if isinstance(evaluator, dict) else {}
+    if evaluator.get("type") != "SceneMetric":
+        kept = {key: evaluator[key] for key in ("protocol", "scene_labels") if key in evaluator}
+        config.val_evaluator = dict(type="SceneMetric", task=2 if is_upright(config) else 1, **kept)
 
 
 def size_heads(config: Config, class_count: int) -> None:

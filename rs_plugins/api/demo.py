@@ -8,10 +8,11 @@ from rs_plugins.api.configs import packaged_configs
 from rs_plugins.api.model import load_model
 from rs_plugins.api.training import MODEL, train
 from rs_plugins.formats.drawing import draw_objects, write_png
-from rs_plugins.formats.images import find_images, read_image
+from rs_plugins.formats.files import find_images
 from rs_plugins.formats.outputs import refuse_to_replace, staged
+from rs_plugins.formats.raster import read_image
 from rs_plugins.scenes.synthetic import write_dataset
-from rs_plugins.scoring.dota import Report
+from rs_plugins.scoring.report import Report
 
 
 def run_demo(out: Path) -> tuple[Report | None, Path]:

@@ -1,23 +1,30 @@
 """A trained model, ready to detect."""
 
+import copy
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from mmengine.config import ConfigDict
+from mmengine.config import Config, ConfigDict
 from mmengine.device import get_device
 from mmengine.model import revert_sync_batchnorm
-from mmengine.registry import MODELS, DefaultScope
+from mmengine.registry import DATASETS, MODELS, DefaultScope
 from torch import nn
 
+from rs_plugins.api import configs
 from rs_plugins.api.configs import PathLike
 from rs_plugins.api.model_file import ModelFile
-from rs_plugins.engine.checkpoints import load_weights
+from rs_plugins.engine.checkpoints import load_weights, read_checkpoint
 from rs_plugins.engine.detector import Detector
 from rs_plugins.engine.precision import prefer_channels_last
 from rs_plugins.errors import InputError
-from rs_plugins.formats.images import read_image
+from rs_plugins.formats.layout import image_resolution
 from rs_plugins.formats.objects import Objects
+from rs_plugins.formats.raster import ArrayPixels
+from rs_plugins.scenes.preprocessing import Preprocessing
+from rs_plugins.scenes.views import views_for
 
 # For a class that validation gave no threshold.
 DEFAULT_THRESHOLD = 0.5
@@ -44,19 +51,42 @@ class Model:
             name: file.score_thresholds.get(name, DEFAULT_THRESHOLD) for name in file.classes
         }
         self.ground_resolution = file.ground_resolution
-        self._detector = Detector(
+        self.detector = Detector(
             build_network(file.model, file.scope, file.state_dict, source), file.preprocessing
         )
+        state = source.stat()
+        self.identity = (str(source.resolve()), state.st_size, state.st_mtime_ns, repr(file.model))
 
-    def detect(self, image: PathLike | np.ndarray) -> Objects:
-        """Every detection, doubtful ones too, in a file or an ``(H, W, 3)`` 8-bit RGB array."""
-        if not isinstance(image, np.ndarray):
-            image = read_image(Path(image))
-        if image.dtype != np.uint8 or image.shape[2:] != (3,) or not image.size:
-            raise InputError(
-                f"An image array must be (H, W, 3) uint8 RGB, not {image.shape} {image.dtype}."
-            )
-        return self._detector(image)
+    def with_tiles(self, size: int | None = None, overlap: int | None = None) -> "Model":
+        """The same model, on other tiles. A new size overlaps by a quarter unless told."""
+        usual = self.detector.preprocessing
+        if size:
+            usual = replace(usual, tile_size=size, tile_overlap=size // 4, whole_size=None)
+        if overlap is not None:
+            usual = replace(usual, tile_overlap=overlap)
+        other = copy.copy(self)
+        other.detector = Detector(self.detector.model, usual)
+        return other
+
+    def detect(
+        self,
+        image: PathLike | np.ndarray,
+        *,
+        tta: bool = False,
+        scales: Sequence[float] | None = None,
+        gsd: float | None = None,
+        bands: Sequence[int] | None = None,
+        advance: Callable[[float], object] = lambda share: None,
+    ) -> Objects:
+        """Every detection, doubtful ones too, in a file or an ``(H, W, 3)`` 8-bit RGB array.
+
+        The options are those of :func:`predict`. ``advance`` is told each share of the work done.
+        """
+        options: dict[str, Any] = dict(views=views_for(tta, scales), advance=advance)
+        if isinstance(image, np.ndarray):
+            return self.detector(ArrayPixels(image), gsd, **options)
+        path = Path(image)
+        return self.detector.in_file(path, gsd or image_resolution(path), bands, **options)
 
     def confident(self, objects: Objects) -> Objects:
         """The detections at or above their class's threshold."""
@@ -65,6 +95,52 @@ class Model:
         ]
 
 
-def load_model(path: PathLike) -> Model:
-    """Open a ``model.pth``. This needs no network or training data, and runs no code from it."""
-    return Model(ModelFile.read(Path(path)), Path(path))
+def stored_classes(checkpoint: Mapping[str, Any]) -> list[str]:
+    meta = checkpoint.get("meta") or {}
+    about = {key.lower(): value for key, value in (meta.get("dataset_meta") or meta).items()}
+    names = checkpoint.get("classes") or about.get("classes") or []
+    return [names] if isinstance(names, str) else list(map(str, names))
+
+
+def _config_classes(config: Config) -> list[str]:
+    """Those that its dataset is given, or else those of its dataset's type."""
+    if not config.get("val_dataloader"):
+        return []
+    with DATASETS.switch_scope_and_registry(config.get("default_scope", "mmrotate")) as datasets:
+        kind = datasets.get(configs.dataset_of(config, "val").get("type", ""))
+    return configs.classes_in(config, "val") or list(
+        getattr(kind, "METAINFO", {}).get("classes", ())
+    )
+
+
+def with_config(config: Config, path: Path) -> ModelFile:
+    """Any checkpoint of the config's model: ours, or one of MMRotate's or MMDetection's."""
+    content = read_checkpoint(path)
+    classes = stored_classes(content) or _config_classes(config)
+    if not classes:
+        raise InputError(
+            f"{path} does not name its classes. Give them as val_dataloader.dataset.classes."
+        )
+    configs.size_heads(config, len(classes))
+    return ModelFile(
+        model=config.model,
+        scope=config.get("default_scope", "mmrotate"),
+        state_dict=content.get("state_dict", content),
+        classes=classes,
+        preprocessing=Preprocessing(
+            **configs.preprocessing_in(config, content.get("preprocessing"))
+        ),
+        ground_resolution=content.get("ground_resolution"),
+        score_thresholds=content.get("score_thresholds", {}),
+    )
+
+
+def load_model(path: PathLike, config: PathLike | None = None) -> Model:
+    """Open a ``model.pth``, or with its ``config`` any checkpoint.
+
+    This needs no network or training data, and runs no code from the checkpoint.
+    """
+    path = Path(path)
+    return Model(
+        with_config(configs.read_config(config), path) if config else ModelFile.read(path), path
+    )

@@ -9,8 +9,8 @@ from typing import Any
 from torch import Tensor
 
 from rs_plugins.engine.checkpoints import read_checkpoint, write_checkpoint
-from rs_plugins.engine.detector import Preprocessing
 from rs_plugins.errors import InputError
+from rs_plugins.scenes.preprocessing import Preprocessing
 
 FORMAT_VERSION = 1
 MAX_CONFIG_DEPTH = 32
@@ -64,7 +64,8 @@ class ModelFile:
         version = content.pop("format_version", None)
         if not isinstance(version, int):
             raise InputError(
-                f"{path} is not an rs-plugins model. Use the model.pth that training left."
+                f"{path} is not an rs-plugins model. Use the model.pth that training left, or "
+                "give this checkpoint's config with --config."
             )
         if version > FORMAT_VERSION:
             raise InputError(

@@ -2,14 +2,18 @@
 
 import argparse
 import contextlib
+import io
 import sys
 from collections.abc import Sequence
 
 from rs_plugins import __version__
-from rs_plugins.cli import demo, env, predict, test, train
+from rs_plugins.cli import check, convert, demo, env, merge, predict, score, submit, test, train
 from rs_plugins.errors import RsPluginsError
 
-COMMANDS = {"demo": demo, "train": train, "test": test, "predict": predict, "env": env}
+COMMANDS = {
+    module.__name__.rpartition(".")[2]: module
+    for module in (demo, train, test, predict, merge, score, submit, check, convert, env)
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -25,6 +29,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = parser.parse_args(argv)
 
     results = sys.stdout
+    if isinstance(results, io.TextIOWrapper):
+        # A class name must not end a run in a terminal that cannot show it.
+        results.reconfigure(errors="backslashreplace")
     try:
         # OpenMMLab logs to standard output, even while it is imported.
         with contextlib.redirect_stdout(sys.stderr):

@@ -1,17 +1,15 @@
 """What several commands share."""
 
 import argparse
-import json
 import os
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import Any
 
 from rs_plugins.cli.stack import first_problem
 from rs_plugins.errors import InputError, InstallError
 
-if TYPE_CHECKING:
-    from rs_plugins.scoring.dota import Report
+DOTA_PROTOCOLS = ["dota-v1.0", "dota-v1.5", "dota-v2.0"]
 
 
 def load_api(module: str = "rs_plugins.api") -> Any:
@@ -20,10 +18,31 @@ def load_api(module: str = "rs_plugins.api") -> Any:
     return import_module(module)
 
 
+def share(text: str) -> float:
+    if not 0 <= float(text) <= 1:
+        raise argparse.ArgumentTypeError(f"{text} is not between 0 and 1")
+    return float(text)
+
+
+def launcher_in_use() -> str:
+    return "pytorch" if "TORCHELASTIC_RUN_ID" in os.environ else "none"
+
+
+def add_bands_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--bands",
+        type=int,
+        nargs="+",
+        metavar="N",
+        help="those to read as red, green and blue, or one as grey; the first is 1",
+    )
+
+
 def add_config_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--data", type=Path, metavar="DIR", help="a folder that holds train/ and val/"
+        "--data", type=Path, metavar="DIR", help="images and labels, in any usual format"
     )
+    add_bands_argument(parser)
     parser.add_argument(
         "--cfg-options",
         nargs="+",
@@ -34,7 +53,10 @@ def add_config_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--json", action="store_true", help="print the score as JSON")
     parser.add_argument(
-        "--launcher", choices=["none", "pytorch", "slurm", "mpi"], default="none", help="set by mim"
+        "--launcher",
+        choices=["none", "pytorch", "slurm", "mpi"],
+        default=launcher_in_use(),
+        help="set by mim",
     )
     parser.add_argument("--local-rank", "--local_rank", default="0", help=argparse.SUPPRESS)
 
@@ -48,16 +70,4 @@ def config_arguments(args: argparse.Namespace) -> dict[str, Any]:
             raise InputError(f"--cfg-options takes KEY=VALUE, not {option!r}.")
     parsed = argparse.Namespace()
     DictAction([], "options")(None, parsed, args.cfg_options)
-    return dict(data=args.data, options=parsed.options, launcher=args.launcher)
-
-
-def print_report(report: "Report | None", results: TextIO, as_json: bool = False) -> None:
-    if report is None:
-        return
-    if as_json:
-        print(json.dumps(report.as_dict()), file=results)
-        return
-    rows = [*report.ap.items(), ("mAP", report.mean_ap)]
-    width = max(len(name) for name, _ in rows)
-    for name, value in rows:
-        print(f"{name:<{width}}  {value:.4f}", file=results)
+    return dict(data=args.data, bands=args.bands, options=parsed.options, launcher=args.launcher)

@@ -5,7 +5,8 @@ import itertools
 from pathlib import Path
 from typing import TextIO
 
-from rs_plugins.cli.common import load_api, print_report
+from rs_plugins.cli.common import load_api
+from rs_plugins.cli.tables import print_report
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

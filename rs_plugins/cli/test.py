@@ -4,7 +4,8 @@ import argparse
 from pathlib import Path
 from typing import TextIO
 
-from rs_plugins.cli.common import add_config_arguments, config_arguments, load_api, print_report
+from rs_plugins.cli.common import add_config_arguments, config_arguments, load_api
+from rs_plugins.cli.tables import print_report
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -1,7 +1,7 @@
 """An MMDetection model as a function from a scene's pixels to its objects."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import cv2
@@ -10,20 +10,17 @@ import torch
 from mmdet.structures import DetDataSample
 from torch import nn
 
+from rs_plugins.engine.caps import Caps
+from rs_plugins.errors import InputError
 from rs_plugins.formats.objects import Objects
+from rs_plugins.formats.raster import Pixels, open_raster
 from rs_plugins.models.common.boxes import as_quads
 from rs_plugins.scenes.detection import detect_scene
+from rs_plugins.scenes.preprocessing import Preprocessing
+from rs_plugins.scenes.views import View
 
-
-@dataclass(frozen=True)
-class Preprocessing:
-    """How a scene reaches the model. The model's own preprocessor normalises and pads."""
-
-    tile_size: int = 2048
-    """Scenes up to this size go through in one piece."""
-    tile_overlap: int = 512
-    fit: Sequence[int] | None = None
-    """Resize each piece to fit these two sides, keeping its shape. None keeps its resolution."""
+# Larger batches are no faster on a CPU.
+_BATCH_PIXELS = {"cpu": 1 << 20, "gpu": 1 << 23}
 
 
 def objects_of(instances: Any) -> Objects:
@@ -40,28 +37,63 @@ class Detector:
     def __init__(self, model: nn.Module, preprocessing: Preprocessing) -> None:
         self.model: Any = model.eval()
         self.preprocessing = preprocessing
+        self.caps = Caps(model)
 
-    def __call__(self, image: np.ndarray) -> Objects:
-        """The objects in an ``(H, W, 3)`` 8-bit RGB scene, in its pixels."""
+    def __call__(
+        self,
+        scene: Pixels,
+        resolution: float | None = None,
+        views: Sequence[View] = (View(),),
+        advance: Callable[[float], object] = lambda share: None,
+    ) -> Objects:
+        """The objects in a scene, in its pixels."""
+        on_cpu = next(self.model.parameters()).device.type == "cpu"
         return detect_scene(
-            image, self._detect_piece, self.preprocessing.tile_size, self.preprocessing.tile_overlap
+            scene,
+            self.detect_tiles,
+            self.preprocessing,
+            resolution=resolution,
+            views=views,
+            batch_pixels=_BATCH_PIXELS["cpu" if on_cpu else "gpu"],
+            advance=advance,
         )
+
+    def in_file(
+        self,
+        path: Path,
+        resolution: float | None,
+        bands: Sequence[int] | None = None,
+        **options: Any,
+    ) -> Objects:
+        """``bands`` replace the model's own choice, and are trusted to fit it."""
+        with open_raster(path, bands or self.preprocessing.bands) as raster:
+            if not bands:
+                self.preprocessing.check_bands(raster)
+            try:
+                return self(raster, resolution, **options)
+            except InputError as error:
+                raise InputError(f"{path}: {error}") from None
+
+    def detect_tiles(self, tiles: list[np.ndarray]) -> list[Objects]:
+        results = self._forward(tiles)
+        for index, tile in enumerate(tiles):
+            try:
+                while self.caps.widen_for(results[index]):
+                    results[index] = self._forward([tile])[0]
+            finally:
+                self.caps.restore()
+        return results
 
     @torch.no_grad()
-    def _detect_piece(self, image: np.ndarray) -> Objects:
-        original = image.shape[:2]
-        if fit := self.preprocessing.fit:
-            zoom = min(max(fit) / max(original), min(fit) / min(original))
-            image = cv2.resize(image, [max(1, round(side * zoom)) for side in original[::-1]])
-        shape = image.shape[:2]
+    def _forward(self, tiles: list[np.ndarray]) -> list[Objects]:
+        shape = tiles[0].shape[:2]
         # The model is told of no resizing: MMRotate undoes it wrongly when the two factors differ.
-        sample = DetDataSample(
-            metainfo=dict(img_shape=shape, ori_shape=shape, scale_factor=(1.0, 1.0))
+        about = dict(img_shape=shape, ori_shape=shape, scale_factor=(1.0, 1.0))
+        batch = dict(
+            inputs=[
+                torch.from_numpy(cv2.cvtColor(tile, cv2.COLOR_RGB2BGR)).permute(2, 0, 1)
+                for tile in tiles
+            ],
+            data_samples=[DetDataSample(metainfo=about) for _ in tiles],
         )
-        pixels = torch.from_numpy(cv2.cvtColor(image, cv2.COLOR_RGB2BGR)).permute(2, 0, 1)
-        found = objects_of(
-            self.model.test_step(dict(inputs=[pixels], data_samples=[sample]))[0].pred_instances
-        )
-        return Objects.of(
-            found.points * np.divide(original, shape)[::-1], found.labels, found.scores
-        )
+        return [objects_of(sample.pred_instances) for sample in self.model.test_step(batch)]

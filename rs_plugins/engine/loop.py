@@ -9,15 +9,17 @@ from rich.console import Console
 from rich.progress import track
 
 from rs_plugins.engine.dataset import SceneDataset
-from rs_plugins.engine.detector import Detector, Preprocessing
+from rs_plugins.engine.detector import Detector
 from rs_plugins.engine.metric import SceneMetric
 from rs_plugins.errors import InputError
-from rs_plugins.formats.images import read_image
+from rs_plugins.formats.layout import scene_resolution
+from rs_plugins.scenes.preprocessing import Preprocessing
 
 
 def validate(detector: Detector, dataset: SceneDataset, metric: SceneMetric) -> dict[str, float]:
     """Detect on this process's share of the scenes, and score all of them."""
     metric.dataset_meta = dataset.metainfo
+    metric.know_scenes(dataset.whole_scenes)
     rank, processes = get_dist_info()
     # The dataset's `indices` may have chosen some of its scenes.
     scenes = sorted({dataset.get_data_info(index)["scene"] for index in range(len(dataset))})
@@ -31,7 +33,8 @@ def validate(detector: Detector, dataset: SceneDataset, metric: SceneMetric) -> 
         disable=rank > 0,
     ):
         scene = dataset.scenes[index]
-        metric.add(scene.name, detector(read_image(scene.image)), dataset.objects[index])
+        found = detector.in_file(scene.image_path, scene_resolution(scene), dataset.bands)
+        metric.add(scene.name, found, dataset.objects[index])
     return metric.evaluate(len(scenes))
 
 

@@ -1,6 +1,6 @@
-"""The official DOTA score, as an MMEngine metric."""
+"""The official score, as an MMEngine metric."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,35 +8,53 @@ from mmengine.evaluator import BaseMetric
 
 from rs_plugins.engine.detector import objects_of
 from rs_plugins.errors import InputError
-from rs_plugins.formats.layout import Scene, read_split
+from rs_plugins.formats.detections import Detections
+from rs_plugins.formats.dota import tile_of
+from rs_plugins.formats.labels import Findings, Scene
+from rs_plugins.formats.layout import read_dataset, read_scenes
 from rs_plugins.formats.objects import Objects
-from rs_plugins.scoring import dota
+from rs_plugins.scenes.merging import merge
+from rs_plugins.scoring.protocols import Protocol, score
+from rs_plugins.scoring.report import Report
+
+Images = dict[str, tuple[Objects, Objects]]
 
 
 class SceneMetric(BaseMetric):
-    """Scores whole images against their labelled quadrilaterals, as DOTA's devkit does.
+    """Scores whole images against their labelled shapes, as the official scorers do.
 
     It gives ``dota/mAP`` and ``dota/AP/<class>``. The labels come from their files, since a
     pipeline may have resized them or fitted rectangles to them.
 
     Args:
-        protocol: ``dota-v1.0`` leaves difficult objects out; later versions count them.
+        protocol: ``xview``, or a version of DOTA. Only ``dota-v1.0`` leaves difficult objects out.
         iou_threshold: A detection must overlap its object by more than this.
+        task: DOTA's: 1 for quadrilaterals, 2 for horizontal boxes.
+        scene_labels: For images that are a splitter's tiles, the labels of their whole scenes.
     """
 
     default_prefix = "dota"
 
     def __init__(
-        self, protocol: str = "dota-v1.0", iou_threshold: float = 0.5, **kwargs: Any
+        self,
+        protocol: str = "dota-v1.0",
+        iou_threshold: float = 0.5,
+        task: int = 1,
+        scene_labels: str | None = None,
+        **kwargs: Any,
     ) -> None:
-        dota.check_protocol(protocol)
+        self.protocol = Protocol(protocol, iou_threshold, task)
         super().__init__(**kwargs)
-        self.protocol, self.iou_threshold = protocol, iou_threshold
-        self.report: dota.Report | None = None
-        self._scenes: dict[Path, Scene] = {}
+        self.report: Report | None = None
+        given = read_scenes(Path(scene_labels), need_images=False) if scene_labels else []
+        self.whole_scenes = {scene.name: scene for scene in given}
+        self._scenes: dict[Path | None, Scene] = {}
 
     def add(self, name: str, found: Objects, truth: Objects) -> None:
         self.results.append((name, found, truth))
+
+    def know_scenes(self, scenes: Mapping[str, Scene]) -> None:
+        self.whole_scenes = {**scenes, **self.whole_scenes}
 
     def process(self, data_batch: Any, data_samples: Sequence[dict[str, Any]]) -> None:
         for sample in data_samples:
@@ -49,24 +67,35 @@ class SceneMetric(BaseMetric):
 
     def _scene_of(self, image: Path) -> Scene:
         if image not in self._scenes:
-            root = next(
-                (folder.parent for folder in image.parents if folder.name.lower() == "images"), None
-            )
-            if root is None:
-                raise InputError(
-                    f"SceneMetric finds labels beside an images/ folder, and {image} is in none."
-                )
-            self._scenes |= {scene.image: scene for scene in read_split(root)}
+            above = (folder.parent for folder in image.parents if folder.name.lower() == "images")
+            dataset = read_dataset(next(above, image.parent), Findings())
+            self._scenes |= {scene.image: scene for scene in dataset.scenes}
+            self.know_scenes(dataset.whole_scenes)
+        if image not in self._scenes:
+            raise InputError(f"SceneMetric finds no labels for {image} beside its folder.")
         return self._scenes[image]
 
     def compute_metrics(self, results: list[tuple[str, Objects, Objects]]) -> dict[str, float]:
         # By name, so that neither the number of processes nor their padding changes the score.
-        by_name = {name: (found, truth) for name, found, truth in results}
-        images = [by_name[name] for name in sorted(by_name)]
-        self.report = dota.score(
-            images, self.dataset_meta["classes"], self.protocol, self.iou_threshold
+        images = self._as_scenes({name: (found, truth) for name, found, truth in results})
+        self.report = score(
+            [images[name] for name in sorted(images)], self.dataset_meta["classes"], self.protocol
         )
         return {
             "mAP": self.report.mean_ap,
             **{f"AP/{name}": ap for name, ap in self.report.ap.items()},
+            **{f"mAP/{group}": ap for group, ap in self.report.group_ap.items()},
+        }
+
+    def _as_scenes(self, images: Images) -> Images:
+        """Tiles give way to their scene, where its labels are known."""
+        classes = self.dataset_meta["classes"]
+        tiles = {
+            name: images.pop(name)[0]
+            for name in sorted(images)
+            if name != tile_of(name).scene in self.whole_scenes
+        }
+        return images | {
+            name: (found, self.whole_scenes[name].objects(classes))
+            for name, found in merge([Detections.of(tiles, classes)]).by_image().items()
         }

@@ -1,15 +1,19 @@
 """MMEngine's runner, with checkpoints that are safe to write and to open."""
 
 import math
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from mmengine.config import ConfigDict
+from mmengine.device import get_device
 from mmengine.dist import master_only
 from mmengine.hooks import Hook
 from mmengine.logging import MMLogger
-from mmengine.model import is_model_wrapper
+from mmengine.model import MMDistributedDataParallel, is_model_wrapper, revert_sync_batchnorm
 from mmengine.runner import Runner
 from mmengine.runner.checkpoint import load_state_dict
+from torch import nn
 
 from rs_plugins.engine.checkpoints import load_weights, read_checkpoint, write_checkpoint
 from rs_plugins.errors import InputError
@@ -49,10 +53,22 @@ class SafeRunner(Runner):
     """Writes checkpoints whole and as plain data, and resumes in a folder that has been moved."""
 
     _resume: bool
+    starting_weights: Callable[[nn.Module], None] | None = None
+    """Fills the initialised model, in a run that is not resumed."""
 
     @property
     def bare_model(self) -> Any:
         return self.model.module if is_model_wrapper(self.model) else self.model
+
+    def wrap_model(self, model_wrapper_cfg: Any, model: nn.Module) -> nn.Module:
+        if not self.distributed or get_device() != "cpu":
+            return super().wrap_model(model_wrapper_cfg, model)
+        # The stock wrapper names a GPU, and SyncBN needs one.
+        return MMDistributedDataParallel(
+            module=revert_sync_batchnorm(model),
+            broadcast_buffers=False,
+            find_unused_parameters=self.cfg.get("find_unused_parameters", False),
+        )
 
     def build_logger(self, *args: Any, **kwargs: Any) -> MMLogger:
         logger = super().build_logger(*args, **kwargs)
@@ -88,6 +104,7 @@ class SafeRunner(Runner):
             checkpoint_version=CHECKPOINT_VERSION,
             meta=dict(epoch=self.epoch, iter=self.iter, seed=self.seed) | (meta or {}),
             state_dict=self.bare_model.state_dict(),
+            preprocessing=self.cfg.val_cfg.get("preprocessing", ConfigDict()).to_dict(),
             message_hub=dict(
                 log_scalars={}, runtime_info=kept, resumed_keys=dict.fromkeys(kept, True)
             ),
@@ -111,6 +128,8 @@ class SafeRunner(Runner):
             self._resume = False
             self.logger.info("There is no checkpoint to resume from, so training starts afresh.")
         super().load_or_resume()
+        if self.starting_weights and not self._resume:
+            self.starting_weights(self.bare_model)
 
     def load_checkpoint(self, filename: str, *args: Any, **kwargs: Any) -> dict[str, Any]:
         if "://" in filename:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +12,13 @@ import torch
 from mmcv.transforms import BaseTransform
 from mmrotate.structures import QuadriBoxes
 
+from rs_plugins.engine.dataset import annotations
 from rs_plugins.errors import InputError
-from rs_plugins.formats.images import read_image
+from rs_plugins.formats.geometry import upright_quads
+from rs_plugins.formats.tile_cache import read_tile
 from rs_plugins.models.common.boxes import as_quads
-from rs_plugins.ops import box_iou_quadri
+from rs_plugins.scenes.sampling import inside
+from rs_plugins.scoring.matching import overlaps
 
 # ImageNet's mean colour, in BGR. It normalises to the zeros that pad an image at test time.
 PADDING = (104, 116, 124)
@@ -23,11 +27,36 @@ MIN_VISIBLE = 0.7
 
 
 class LoadScene(BaseTransform):
-    """Loads any image that ``predict`` can, 16-bit and float too, as 8-bit BGR."""
+    """Loads any image that ``predict`` can, 16-bit and float too, as 8-bit BGR.
+
+    Of a ``SceneDataset``'s sample it loads just the tile. An object that is mostly cut off by the
+    tile's edge is marked as ignored.
+    """
 
     def transform(self, results: dict[str, Any]) -> dict[str, Any]:
-        image = cv2.cvtColor(read_image(Path(results["img_path"])), cv2.COLOR_RGB2BGR)
-        return results | dict(img=image, img_shape=image.shape[:2], ori_shape=image.shape[:2])
+        window, zoom = results.pop("window", None), results.pop("zoom", 1.0)
+        tile = read_tile(Path(results["img_path"]), window, zoom, **results.pop("reading", {}))
+        height, width = shape = tile.shape[:2]
+        if window:
+            objects, upright = results["instances"].objects, results["instances"].upright
+            in_tile, in_scene = (
+                _share_inside(objects.quads, each)
+                for each in (window, (0, 0, results["width"], results["height"]))
+            )
+            objects = replace(
+                objects, difficult=objects.difficult | (in_tile < MIN_VISIBLE * in_scene)
+            )
+            factors = np.divide((width, height), np.subtract(window[2:], window[:2]))
+            objects = objects[in_tile > 0].shifted(-window[0], -window[1]).scaled(factors)
+            results |= annotations(objects, upright)
+        image = cv2.cvtColor(tile, cv2.COLOR_RGB2BGR)
+        return results | dict(
+            img=image, img_shape=shape, ori_shape=shape, height=height, width=width
+        )
+
+
+def _share_inside(quads: np.ndarray, window: Sequence[float]) -> np.ndarray:
+    return overlaps(quads, upright_quads(window).repeat(len(quads), axis=0), "iof")
 
 
 class RandomView(BaseTransform):
@@ -84,8 +113,7 @@ class RandomView(BaseTransform):
         warp = np.column_stack([linear, shift + linear @ (0.5, 0.5) - 0.5])
         image = cv2.warpAffine(results["img"], warp, (self.size, self.size), borderValue=PADDING)
         quads = torch.from_numpy(points @ linear.T + shift).flatten(1)
-        view = quads.new_tensor([[0, 0, 1, 0, 1, 1, 0, 1]]) * self.size
-        visible = box_iou_quadri(quads, view, "iof")[:, 0].numpy()
+        visible = _share_inside(quads.numpy(), (0, 0, self.size, self.size))
         seen = visible > 0
         return results | dict(
             img=cv2.convertScaleAbs(image, alpha=_log_uniform(self.gain)),
@@ -108,7 +136,7 @@ class RandomView(BaseTransform):
     def _centre(self, window: np.ndarray, reach: float, objects: np.ndarray) -> np.ndarray:
         # The view stays in the window, or, if it is the larger, the window stays in the view.
         low, high = np.sort([window[:2] + reach, window[2:] - reach], axis=0)
-        objects = objects[((objects >= window[:2]) & (objects <= window[2:])).all(axis=1)]
+        objects = objects[inside(objects, window.tolist())]
         if len(objects) and np.random.rand() < self.object_prob:
             chosen = objects[np.random.randint(len(objects))]
             return (chosen + np.random.uniform(-0.6, 0.6, 2) * reach).clip(low, high)

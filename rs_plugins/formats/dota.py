@@ -1,140 +1,169 @@
-"""DOTA's text files: labels in, Task 1 detections out."""
+"""DOTA's label files, class lists and tile names."""
 
 import math
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from rs_plugins.errors import InputError
-from rs_plugins.formats.objects import Objects
-from rs_plugins.formats.outputs import safe_file_name
+from rs_plugins.formats.labels import LabelFile, class_name
+from rs_plugins.formats.text import (
+    MAX_COORDINATE,
+    coordinates,
+    number,
+    read_text,
+    shown,
+    with_spaces,
+)
 
-MAX_LABEL_BYTES = 256 << 20
-MAX_COORDINATE = 1e9
-DETECTION_FILES = "Task1_*.txt"
+_V1 = (
+    "plane", "baseball-diamond", "bridge", "ground-track-field", "small-vehicle",
+    "large-vehicle", "ship", "tennis-court", "basketball-court", "storage-tank",
+    "soccer-ball-field", "roundabout", "harbor", "swimming-pool", "helicopter",
+)  # fmt: skip
+CLASSES = {
+    "dota-v1.0": _V1,
+    "dota-v1.5": (*_V1, "container-crane"),
+    "dota-v2.0": (*_V1, "container-crane", "airport", "helipad"),
+}
 
 _EXPECTED = "Each line must be `x1 y1 x2 y2 x3 y3 x4 y4 class difficult`, with difficult 0, 1 or 2."
 _HEADER = re.compile(r"([A-Za-z][A-Za-z _-]*):(.*)")
-_EMPTY_FIELD = re.compile(r"[,;]\s*[,;]")
-_SEPARATORS = str.maketrans(',;"', "   ")
+_EMPTY_FIELD = re.compile(r"[,;][ \t]*[,;][ \t]*[^,; \t\n]")
+_TILE_NAME = re.compile(r"(.+?)__(\d{1,9}(?:\.\d{1,20})?)__(\d{1,9})___(\d{1,9})")
+# The devkit's middle field is a scale, and MMRotate's a window size in pixels.
+_LARGEST_SCALE = 16
 
 
-@dataclass(frozen=True)
-class LabelFile:
-    objects: Objects
-    classes: tuple[str, ...]
-    """The names that ``objects.labels`` index, in order of first use."""
-    ground_resolution: float | None
-    """Metres a pixel, where the header gives it."""
+class Tile(NamedTuple):
+    """A point of the tile is at ``(point + (left, top)) / scale`` in the scene."""
+
+    scene: str
+    left: int = 0
+    top: int = 0
+    scale: float = 1.0
+
+
+def tile_of(name: str) -> Tile:
+    """Read either splitter's tile name. Any other name is that of a whole scene."""
+    if not (parts := _TILE_NAME.fullmatch(name)) or not float(parts[2]):
+        return Tile(name)
+    middle = float(parts[2])
+    return Tile(parts[1], int(parts[3]), int(parts[4]), middle if middle <= _LARGEST_SCALE else 1.0)
 
 
 def read_labels(path: Path) -> LabelFile:
-    """Read one image's labels. Any line that is not a header, a blank or an object is an error."""
-    quads: list[list[float]] = []
-    labels, flags, line_numbers = [], [], []
-    classes: dict[str, int] = {}
-    resolution = None
-    for number, line in enumerate(_read_text(path).split("\n"), start=1):
-        fields = line.translate(_SEPARATORS).split()
-        if not fields:
-            continue
-        if not quads and len(fields) < 9 and (header := _HEADER.fullmatch(" ".join(fields))):
-            if header[1].strip().lower() == "gsd":
-                metres = _number(
-                    header[2].strip().replace(" ", ".")
-                )  # A decimal comma is a space by now.
-                resolution = metres if metres and 0 < metres < math.inf else None
-            continue
+    return parse_labels(read_text(path), path)
+
+
+def read_resolution(path: Path) -> float | None:
+    """The ``gsd:`` of a label file, without reading its objects."""
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        return _take_headers(_rows(with_spaces(file.read(4096))))
+
+
+def _rows(text: str) -> dict[int, list[str]]:
+    return {
+        line: fields
+        for line, words in enumerate(text.split("\n"), start=1)
+        if (fields := words.split(None, 8))
+    }
+
+
+def parse_labels(text: str, path: Path) -> LabelFile:
+    """One image's labels. Any line that is not a header, a blank or an object is an error."""
+
+    def fault(line: int, cause: object) -> InputError:
+        return InputError(f"{path}, line {line}: {cause}. {_EXPECTED}")
+
+    spaced = with_spaces(text)
+    rows = _rows(spaced)
+    resolution = _take_headers(rows)
+    if spaced is not text and (empty := _EMPTY_FIELD.search(text)):
+        raise fault(text.count("\n", 0, empty.start()) + 1, "one of its fields is empty")
+
+    # A file has few different endings, so each is parsed once.
+    endings: dict[str, tuple[str, float | None]] = {}
+    values: list[float] = []
+    for line, fields in rows.items():
         try:
-            if _EMPTY_FIELD.search(line.rstrip(",; \t")):
-                raise ValueError("one of its fields is empty")
-            quad, name, flag = _parse_object(fields)
-        except ValueError as fault:
-            raise InputError(f"{path}, line {number}: {fault}. {_EXPECTED}") from None
-        quads.append(quad)
-        labels.append(classes.setdefault(name, len(classes)))
-        flags.append(flag)
-        line_numbers.append(number)
+            if len(fields) < 9:
+                raise ValueError(f"it has {len(fields)} fields, and needs 9 or 10")
+            try:
+                values += map(float, fields[:8])
+            except ValueError:
+                coordinates(fields[:8])
+            if fields[8] not in endings:
+                endings[fields[8]] = _class_and_flag(fields[8].split())
+        except ValueError as cause:
+            raise fault(line, cause) from None
 
-    names = tuple(classes)
-    if any(flag is not None for flag in flags):
+    quads = np.array(values)
+    if not (fine := np.abs(quads) <= MAX_COORDINATE).all():
+        row, column = divmod(int(fine.argmin()), 8)
+        line = list(rows)[row]
+        raise fault(line, f"{shown(rows[line][column])} is not a coordinate")
+    if any(flag is not None for _, flag in endings.values()):
         # Where other lines end in a flag, `ship yes` is a bad flag, not a class of two words.
-        for label, flag, number in zip(labels, flags, line_numbers, strict=True):
-            if flag is None and " " in names[label]:
-                raise InputError(
-                    f"{path}, line {number}: {names[label]!r} has no difficult flag. {_EXPECTED}"
-                )
-    return LabelFile(Objects.of(quads, labels, difficult=list(map(bool, flags))), names, resolution)
+        for ending, (name, flag) in endings.items():
+            if flag is None and " " in name:
+                line = next(line for line, fields in rows.items() if fields[8] == ending)
+                raise fault(line, f"{name!r} has no difficult flag")
+    parsed = [endings[fields[8]] for fields in rows.values()]
+    return LabelFile.of(
+        quads, [name for name, _ in parsed], [bool(flag) for _, flag in parsed], resolution
+    )
 
 
-def _read_text(path: Path) -> str:
-    try:
-        if path.stat().st_size > MAX_LABEL_BYTES:
-            raise InputError(f"{path}: a label file may hold {MAX_LABEL_BYTES >> 20} MB at most.")
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise InputError(
-            f"{path}, line {line}: this is not UTF-8 text. Save it as UTF-8."
-        ) from None
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read ({error.strerror}).") from None
+def _take_headers(rows: dict[int, list[str]]) -> float | None:
+    """Remove the rows above the first object, and return the ``gsd`` among them."""
+    resolution = None
+    for line in list(rows):
+        joined = " ".join(rows[line])
+        header = _HEADER.fullmatch(joined)
+        # A title, or a spreadsheet's row of column names.
+        if not header and any(number(word) is not None for word in joined.split()):
+            break
+        if header and header[1].strip().lower() == "gsd":
+            # A decimal comma is a space by now.
+            metres = number(header[2].strip().replace(" ", "."))
+            resolution = metres if metres and 0 < metres < math.inf else None
+        elif not header and (line > 3 or (len(rows) == 1 and "x1" not in joined.lower())):
+            break
+        del rows[line]
+    return resolution
 
 
-def _number(text: str) -> float | None:
-    try:
-        return float(text)
-    except ValueError:
-        return None
-
-
-def _parse_object(fields: list[str]) -> tuple[list[float], str, float | None]:
-    if len(fields) < 9:
-        raise ValueError(f"it has {len(fields)} fields, and needs 9 or 10")
-    quad = []
-    for field in fields[:8]:
-        value = _number(field)
-        if value is None or not abs(value) <= MAX_COORDINATE:
-            raise ValueError(f"{field[:40]!r} is not a coordinate")
-        quad.append(value)
-    words = fields[8:]
-    flag = _number(words[-1]) if len(words) > 1 else None
+def _class_and_flag(words: list[str]) -> tuple[str, float | None]:
+    flag = number(words[-1]) if len(words) > 1 else None
     if flag is not None:
         if flag not in (0, 1, 2):
-            raise ValueError(f"{words[-1][:40]!r} is not a difficult flag")
+            raise ValueError(f"{shown(words[-1])} is not a difficult flag")
         words.pop()
-    if _number(words[0]) is not None and not (len(words) == 1 and words[0].isdigit()):
+    if number(words[0]) is not None and not (len(words) == 1 and words[0].isdigit()):
         raise ValueError(f"the number {words[0][:40]} stands where the class should")
-    name = " ".join(words)
-    if re.search(r"[\x00-\x1f]", name):
-        raise ValueError(f"the class {name[:40]!r} holds a control character")
-    return quad, name, flag
+    return class_name(" ".join(words)), flag
 
 
-def write_detections(
-    folder: Path, detections: Mapping[str, Objects], classes: Sequence[str]
-) -> None:
-    """Write ``Task1_<class>.txt`` for every class, from each image's name and objects."""
-    everything = Objects.joined(list(detections.values()))
-    names = np.repeat(
-        np.array(list(detections), object), [len(each) for each in detections.values()]
-    )
-    for label, class_name in enumerate(classes):
-        rows = everything.labels == label
-        found = zip(
-            names[rows],
-            everything.scores[rows].tolist(),
-            everything.quads[rows].tolist(),
+def write_labels(path: Path, labels: LabelFile) -> None:
+    for name in labels.classes:
+        if with_spaces(name) != name or (
+            number(name.split()[0]) is not None and not name.isdigit()
+        ):
+            raise InputError(
+                f"DOTA's format cannot hold the class {name!r}, with its separator or leading "
+                "number. Rename it, or convert to another format."
+            )
+    lines = [f"gsd:{labels.ground_resolution}\n"] if labels.ground_resolution else []
+    lines += [
+        f"{' '.join(f'{value:.10g}' for value in quad)} {name} {flag:d}\n"
+        for quad, name, flag in zip(
+            labels.objects.quads.tolist(),
+            labels.names,
+            labels.objects.difficult.tolist(),
             strict=True,
         )
-        with (folder / f"Task1_{safe_file_name(class_name)}.txt").open(
-            "w", encoding="utf-8", newline="\n"
-        ) as file:
-            # Nine digits keep float32 scores apart, and so keep their order.
-            file.writelines(
-                f"{name} {score:.9g} {' '.join(f'{value:.2f}' for value in quad)}\n"
-                for name, score, quad in found
-            )
+    ]
+    path.write_text("".join(lines), encoding="utf-8", newline="\n")

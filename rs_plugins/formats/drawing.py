@@ -1,4 +1,4 @@
-"""Pictures of detections."""
+"""Pictures of detections and labels."""
 
 import colorsys
 from collections.abc import Sequence
@@ -6,9 +6,15 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+from PIL import Image, ImageDraw, ImageFont
 
 from rs_plugins.formats.objects import Objects
+from rs_plugins.formats.raster import Pixels
 
+MAX_PICTURE_SIDE = 4096
+CLOSE_UP_SIDE = 1536
+# With more objects than this, their scores would hide them.
+_MOST_CAPTIONS = 40
 _SUBPIXEL_BITS = 4
 
 
@@ -19,35 +25,72 @@ def class_colour(label: int) -> tuple[int, ...]:
     )
 
 
-def draw_objects(image: np.ndarray, objects: Objects, classes: Sequence[str]) -> np.ndarray:
+def draw_objects(
+    image: np.ndarray, objects: Objects, classes: Sequence[str], scores: bool = False
+) -> np.ndarray:
     """The RGB image with an outline on each object, and a count of each class in its colour."""
     picture = image.copy()
     zoom = max(1.0, max(image.shape[:2]) / 1500)
-    for line, label in enumerate(np.unique(objects.labels).tolist(), start=1):
+    texts = []
+    for line, label in enumerate(np.unique(objects.labels).tolist()):
         # OpenCV puts whole coordinates at pixel centres; ours are at pixel corners.
-        outlines = np.rint(
-            (objects.points[objects.labels == label] - 0.5) * 2**_SUBPIXEL_BITS
-        ).astype(np.int32)
+        corners = (objects.points[objects.labels == label] - 0.5).clip(-1e6, 1e6)
+        outlines = list(np.rint(corners * 2**_SUBPIXEL_BITS).astype(np.int32))
         colour = class_colour(label)
-        cv2.polylines(
-            picture, list(outlines), True, colour, round(zoom), cv2.LINE_AA, _SUBPIXEL_BITS
+        cv2.polylines(picture, outlines, True, colour, round(zoom), cv2.LINE_AA, _SUBPIXEL_BITS)
+        texts.append(
+            ((4 * zoom, (2 + 14 * line) * zoom), f"{classes[label]}: {len(outlines)}", colour)
         )
-        for ink, width in (((0, 0, 0), 3), (colour, 1)):
-            where = (round(4 * zoom), round(14 * zoom * line))
-            text = f"{classes[label]}: {len(outlines)}"
-            cv2.putText(
-                picture,
-                text,
-                where,
-                cv2.FONT_HERSHEY_SIMPLEX,
-                0.4 * zoom,
-                ink,
-                round(width * zoom),
-                cv2.LINE_AA,
+    if scores and len(objects) <= _MOST_CAPTIONS:
+        texts += [
+            ((left, max(0, top - 14 * zoom)), f"{score:.2f}", class_colour(label))
+            for (left, top, _, _), score, label in zip(
+                objects.bounds, objects.scores, objects.labels, strict=True
             )
-    return picture
+        ]
+    canvas = Image.fromarray(picture)
+    pen, font = ImageDraw.Draw(canvas), _font(round(12 * zoom))
+    for where, text, colour in texts:
+        pen.text(where, text, colour, font, stroke_width=round(zoom), stroke_fill="black")
+    return np.array(canvas)
+
+
+def _font(size: int) -> ImageFont.FreeTypeFont:
+    """OpenCV's own letters have no accents."""
+    import matplotlib  # Slow to import, and most commands draw nothing.
+
+    return ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf"), size)
+
+
+def write_pictures(
+    folder: Path,
+    name: str,
+    scene: Pixels,
+    objects: Objects,
+    classes: Sequence[str],
+    scores: bool = False,
+) -> None:
+    """``<name>.png``. If that is shrunk, also ``close-ups/<name>.png`` of its busiest part."""
+    zoom = min(1, MAX_PICTURE_SIDE / max(scene.width, scene.height))
+    overview = draw_objects(scene.read(zoom=zoom), objects.scaled(zoom), classes, scores)
+    write_png(folder / f"{name}.png", overview)
+    if zoom < 1 and len(objects):
+        size = np.array([scene.width, scene.height])
+        cells, counts = np.unique(objects.centres // CLOSE_UP_SIDE, axis=0, return_counts=True)
+        low = (
+            np.minimum(cells[counts.argmax()] * CLOSE_UP_SIDE, size - CLOSE_UP_SIDE)
+            .clip(0)
+            .astype(int)
+        )
+        high = np.minimum(low + CLOSE_UP_SIDE, size)
+        seen = objects[((objects.bounds[:, 2:] > low) & (objects.bounds[:, :2] < high)).all(axis=1)]
+        close_up = draw_objects(
+            scene.read([*low.tolist(), *high.tolist()]), seen.shifted(*-low), classes, scores
+        )
+        write_png(folder / "close-ups" / f"{name}.png", close_up)
 
 
 def write_png(path: Path, image: np.ndarray) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
     # imwrite cannot take every path on Windows, and reports failure only by its result.
     path.write_bytes(cv2.imencode(".png", image[..., ::-1])[1].tobytes())

@@ -1,89 +1,102 @@
-"""Finds the images of a dataset split and pairs them with their labels."""
+"""Reads a dataset's labels, in whatever format, paired with its images."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from rs_plugins.errors import InputError
-from rs_plugins.formats.dota import LabelFile, read_labels
-from rs_plugins.formats.images import by_name, find_images, visible_files
-from rs_plugins.formats.objects import Objects
+import numpy as np
 
-LABEL_FOLDERS = ("labelTxt", "annfiles", "labelTxt-v1.0", "labelTxt-v1.5", "labelTxt-v2.0")
-_NOT_LABELS = {"classes", "readme"}
+from rs_plugins.errors import InputError
+from rs_plugins.formats import dota
+from rs_plugins.formats.geometry import cross_themselves, untangled
+from rs_plugins.formats.georeference import find_georeference
+from rs_plugins.formats.inventory import UNSPLIT, Inventory
+from rs_plugins.formats.label_collections import LabelCollections
+from rs_plugins.formats.label_files import LabelFiles
+from rs_plugins.formats.labels import Findings, Scene
 
 
 @dataclass(frozen=True)
-class Scene:
-    name: str
-    image: Path
-    label_path: Path | None
-    """None for an image with no label file, which is taken to show no objects."""
-    labels: LabelFile
+class Dataset:
+    root: Path
+    splits: dict[str, list[Scene]]
+    """Under train, val, trainval, test and ``UNSPLIT``: those that have labels."""
+    whole_scenes: dict[str, Scene]
+    """Where the images are a splitter's tiles: the labels of the scenes that they came from."""
 
-    def objects(self, classes: Sequence[str]) -> Objects:
-        """The objects, with labels that index ``classes``."""
-        for name in self.labels.classes:
-            if name not in classes:
-                raise InputError(
-                    f"{self.label_path}: the class {name!r} is not one of {list(classes)}. "
-                    "Add it to the config's classes, or pass --data to take them from the labels."
-                )
-        return self.labels.objects.relabelled(self.labels.classes, classes)
+    @property
+    def scenes(self) -> list[Scene]:
+        return [scene for scenes in self.splits.values() for scene in scenes]
 
 
-def subfolder(parent: Path, *names: str) -> Path:
-    """The one child of ``parent`` that has one of the names, in any letter case."""
-    if not parent.is_dir():
+def read_dataset(path: Path, findings: Findings, need_images: bool = True) -> Dataset:
+    """Read a folder, or one label file and the images near it.
+
+    Without ``need_images``, labels whose image is missing are read too.
+    """
+    if not path.exists():
+        raise InputError(f"{path} does not exist. Name a folder that holds images and labels.")
+    inventory = Inventory(path)
+    files = LabelFiles(inventory, findings, need_images)
+    splits = {} if files.are_certain else LabelCollections(inventory, findings, need_images).read()
+    splits = splits or files.read()
+    if not splits and not findings.faults:
         raise InputError(
-            f"{parent} is not a folder. Point --data at one that holds train/ and val/."
+            f"{path} holds no label files that belong to its images. Each image needs "
+            "<its name>.txt (DOTA, YOLO) or .xml (VOC, DIOR-R, HRSC2016, roLabelImg), or else a "
+            "COCO, xView, GeoJSON or GeoPackage file must cover it."
         )
-    wanted = [name.lower() for name in names]
-    found = sorted(
-        path for path in parent.iterdir() if path.name.lower() in wanted and path.is_dir()
-    )
-    usual = [path for path in found if path.name.lower() == wanted[0]]
-    if len(usual or found) > 1:
-        raise InputError(
-            f"{parent} holds both {found[0].name} and {found[1].name}. "
-            f"Name the one to use {names[0]}."
-        )
-    if not found:
-        raise InputError(
-            f"{parent} has no {names[0]}/ folder. "
-            "A dataset holds train/ and val/, each with images/ and labelTxt/."
-        )
-    return (usual or found)[0]
+    used = {scene.image for scenes in splits.values() for scene in scenes}
+    for split, images in inventory.images.items() if splits and not inventory.chosen else ():
+        # Test sets have no labels, and pictures beside the splits are seldom data.
+        if split not in ("test", UNSPLIT) and used.isdisjoint(images.values()):
+            folder = next(iter(images.values())).parent
+            findings.note("Images left out, as their folder has no labels", folder, len(images))
+    splits = {split: _tidied(scenes, findings) for split, scenes in splits.items()}
+    splits = inventory.by_lists(splits, findings)
+    if "train" in splits and UNSPLIT in splits:
+        named = {scene.name for split in splits if split for scene in splits[split]}
+        for scene in splits.pop(UNSPLIT):
+            if scene.name not in named:
+                findings.note("Labelled images in no split's folder, left out", scene.name)
+    return Dataset(inventory.root, splits, files.whole_scenes)
 
 
-def read_split(root: Path) -> list[Scene]:
-    """Read the labels of a folder that holds ``images/`` and ``labelTxt/``."""
-    images = find_images([subfolder(root, "images")])
-    label_folder = subfolder(root, *LABEL_FOLDERS)
-    label_paths = by_name(
-        path for path in visible_files(label_folder) if path.suffix.lower() == ".txt"
-    )
-    for name, path in label_paths.items():
-        if name not in images and name.lower() not in _NOT_LABELS:
-            raise InputError(
-                f"{path} labels an image that is not in {root / 'images'}. "
-                "Add the image or remove the file."
-            )
-    if not images.keys() & label_paths.keys():
-        raise InputError(
-            f"{label_folder} holds no label files. Each image needs <its name>.txt there."
+def _tidied(scenes: list[Scene], findings: Findings) -> list[Scene]:
+    """With every outline clockwise. All at once, since most scenes have few objects."""
+    points = np.concatenate([scene.labels.objects.points for scene in scenes])
+    ends = np.cumsum([len(scene.labels.objects) for scene in scenes])[:-1]
+    crossings, outlines = (np.split(each(points), ends) for each in (cross_themselves, untangled))
+    tidied = []
+    for scene, crossed, corners in zip(scenes, crossings, outlines, strict=True):
+        findings.note(
+            "Objects whose corners crossed, now put in order",
+            scene.label_path,
+            np.count_nonzero(crossed),
         )
-    nothing = LabelFile(Objects.of(), (), None)
-    return [
-        Scene(
-            name,
-            image,
-            label_paths.get(name),
-            read_labels(label_paths[name]) if name in label_paths else nothing,
-        )
-        for name, image in images.items()
-    ]
+        labels = replace(scene.labels, objects=scene.labels.objects.at(corners))
+        tidied.append(replace(scene, labels=labels))
+    return tidied
 
 
-def classes_of(scenes: Iterable[Scene]) -> list[str]:
-    return sorted({name for scene in scenes for name in scene.labels.classes})
+def read_scenes(path: Path, need_images: bool = True) -> list[Scene]:
+    """Every labelled split as one. Oddities are logged."""
+    findings = Findings()
+    scenes = read_dataset(path, findings, need_images).scenes
+    findings.log()
+    return scenes
+
+
+def scene_resolution(scene: Scene) -> float | None:
+    """Metres a pixel, from the labels or else from the image."""
+    return scene.labels.ground_resolution or image_resolution(scene.image_path)
+
+
+def image_resolution(image: Path) -> float | None:
+    """From the ``gsd:`` of its file in DOTA's layout, or else from its georeferencing."""
+    for folder in image.absolute().parents[:3]:
+        for labels in ("", "labelTxt", "labelTxt-v1.0", "labelTxt-v1.5", "labelTxt-v2.0", "meta"):
+            path = folder / labels / f"{image.stem}.txt"
+            if path.is_file() and (metres := dota.read_resolution(path)):
+                return metres
+    place = find_georeference(image)
+    return place.ground_resolution if place else None

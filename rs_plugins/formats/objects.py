@@ -6,6 +6,8 @@ from dataclasses import dataclass, fields, replace
 import numpy as np
 from numpy.typing import ArrayLike
 
+from rs_plugins.formats.geometry import signed_areas, untangled, upright_quads
+
 
 @dataclass(frozen=True)
 class Objects:
@@ -44,14 +46,49 @@ class Objects:
         return len(self.quads)
 
     def __getitem__(self, rows: np.ndarray | slice) -> "Objects":
-        return Objects(*(getattr(self, field.name)[rows] for field in fields(self)))
+        return Objects(self.quads[rows], self.labels[rows], self.scores[rows], self.difficult[rows])
 
     @property
     def points(self) -> np.ndarray:
         return self.quads.reshape(-1, 4, 2)
 
+    @property
+    def bounds(self) -> np.ndarray:
+        """``(N, 4)``: left, top, right, bottom."""
+        # Far quicker than reducing along a short axis.
+        corners = np.ascontiguousarray(self.points.transpose(1, 0, 2))
+        return np.hstack([corners.min(axis=0), corners.max(axis=0)])
+
+    @property
+    def centres(self) -> np.ndarray:
+        return self.points.mean(axis=1)
+
+    @property
+    def areas(self) -> np.ndarray:
+        return signed_areas(untangled(self.points))
+
+    def at(self, corners: np.ndarray) -> "Objects":
+        """The same objects with other corners."""
+        return replace(self, quads=corners.reshape(-1, 8))
+
     def shifted(self, x: float, y: float) -> "Objects":
-        return replace(self, quads=self.quads + np.tile([x, y], 4))
+        return self.at(self.points + np.array([x, y]))
+
+    def scaled(self, factors: ArrayLike) -> "Objects":
+        return self.at(self.points * np.asarray(factors))
+
+    def upright(self) -> "Objects":
+        """The horizontal box round each."""
+        return self.at(upright_quads(self.bounds))
+
+    def best_first(self) -> "Objects":
+        return self[np.argsort(-self.scores, kind="stable")]
+
+    def grouped(self, groups: np.ndarray, count: int) -> list["Objects"]:
+        """One record for each group from 0 to ``count``, with its rows in their order."""
+        ordered = self[np.argsort(groups, kind="stable")]
+        ends = np.bincount(groups, minlength=count).cumsum().tolist()
+        return [ordered[start:end] for start, end in zip([0, *ends], ends, strict=False)]
 
     def relabelled(self, old: Sequence[str], new: Sequence[str]) -> "Objects":
         """The same objects, with labels that index ``new`` instead of ``old``."""

@@ -1,47 +1,80 @@
 """The one path from a scene's pixels to its objects, for validation and prediction alike."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 import numpy as np
-import torch
 
 from rs_plugins.formats.objects import Objects
-from rs_plugins.ops import nms_quadri
-from rs_plugins.scenes.tiling import tile_windows
+from rs_plugins.formats.raster import Pixels
+from rs_plugins.scenes.preprocessing import Preprocessing
+from rs_plugins.scenes.seams import join_tiles
+from rs_plugins.scenes.tiling import source_windows
+from rs_plugins.scenes.views import View
+from rs_plugins.scenes.voting import vote
 
-MERGE_IOU = 0.1
+Detect = Callable[[list[np.ndarray]], list[Objects]]
+"""From equally large ``(H, W, 3)`` RGB images to the objects in each."""
 
 
 def detect_scene(
-    image: np.ndarray, detect: Callable[[np.ndarray], Objects], tile_size: int, overlap: int
+    scene: Pixels,
+    detect: Detect,
+    preprocessing: Preprocessing,
+    *,
+    resolution: float | None = None,
+    views: Sequence[View] = (View(),),
+    batch_pixels: int = 0,
+    advance: Callable[[float], object] = lambda share: None,
 ) -> Objects:
-    """Run ``detect`` on the whole image, or tile by tile if it is larger than ``tile_size``.
+    """Tile, detect and join for each view, and let the views vote. Best first.
 
-    An object up to ``overlap`` pixels long comes out once and whole.
+    Args:
+        resolution: The scene's, in metres a pixel.
+        batch_pixels: Tiles go to ``detect`` together up to this many pixels.
+        advance: Is told each share of the work as it is done.
     """
-    height, width = image.shape[:2]
-    windows = tile_windows(width, height, tile_size, overlap)
-    if len(windows) == 1:
-        return detect(image)
+    zoom = preprocessing.zoom_for(scene.width, scene.height, resolution)
+    largest = max(preprocessing.whole_size or 0, *(preprocessing.fit or (0,)))
+    opinions = []
+    for scale in dict.fromkeys(view.scale for view in views):
+        windows = source_windows(
+            scene.width,
+            scene.height,
+            preprocessing.tile_size,
+            preprocessing.tile_overlap,
+            zoom * scale,
+            largest,
+        )
+        parts = {view: [Objects.of()] * len(windows) for view in views if view.scale == scale}
+        share = len(parts) / len(views) / len(windows)
+        for batch in _batches(scene, windows, zoom * scale, batch_pixels, partial(advance, share)):
+            for view, found in parts.items():
+                results = detect([view.of(tile) for tile in batch.values()])
+                for (index, tile), objects in zip(batch.items(), results, strict=True):
+                    found[index] = _in_scene(objects, view, tile.shape, windows[index])
+        opinions += [join_tiles(found, windows) for found in parts.values()]
+    objects = vote(opinions).best_first()
+    # As the files will hold them, so that their score is exactly validation's.
+    return objects.at(objects.quads.round(2))
 
-    parts, clearances = [], []
-    for left, top, right, bottom in windows.tolist():
-        found = detect(image[top:bottom, left:right]).shifted(left, top)
-        # Only borders inside the scene can cut an object.
-        low = np.where([left > 0, top > 0], [left, top], -np.inf)
-        high = np.where([right < width, bottom < height], [right, bottom], np.inf)
-        centres = found.points.mean(axis=1)
-        clearance = np.minimum(centres - low, high - centres).min(axis=1)
-        # A cut object's centre lies within half the overlap of the border that cut it, and another
-        # tile sees it whole. The slack is for tiles that disagree a little about a centre.
-        trusted = clearance >= 0.45 * overlap
-        parts.append(found[trusted])
-        clearances.append(clearance[trusted])
 
-    merged = Objects.joined(parts)
-    # Of two views of one object, the one further from a border is the one to keep.
-    quads, priority, labels = map(
-        torch.from_numpy, (merged.quads, np.concatenate(clearances), merged.labels)
-    )
-    merged = merged[nms_quadri(quads, priority, MERGE_IOU, labels)[1].numpy()]
-    return merged[np.argsort(-merged.scores, kind="stable")]
+def _batches(
+    scene: Pixels, windows: np.ndarray, zoom: float, pixels: int, done: Callable[[], object]
+) -> Iterator[dict[int, np.ndarray]]:
+    batch = {}
+    for index, window in enumerate(windows.tolist()):
+        tile = scene.read(window, zoom)
+        if not scene.has_no_data or tile.any():
+            batch[index] = tile
+        if batch and ((len(batch) + 1) * tile[..., 0].size > pixels or index == len(windows) - 1):
+            yield batch
+            batch = {}
+        done()
+
+
+def _in_scene(objects: Objects, view: View, shape: Sequence[int], window: np.ndarray) -> Objects:
+    objects = objects[np.isfinite(objects.quads).all(axis=1) & np.isfinite(objects.scores)]
+    height, width = shape[:2]
+    points = view.undone(objects.points, width, height)
+    return objects.at(points * (window[2:] - window[:2]) / (width, height) + window[:2])

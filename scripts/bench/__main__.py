@@ -1,6 +1,7 @@
 import argparse
 import contextlib
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -10,12 +11,12 @@ with contextlib.redirect_stdout(sys.stderr):
     # It prints a notice when it is first imported.
     import mmrotate.datasets  # noqa: F401
 
-    from rs_plugins.formats.images import read_image
-    from rs_plugins.formats.layout import read_split
+    from rs_plugins.formats.layout import read_scenes
+    from rs_plugins.formats.raster import read_image
     from rs_plugins.models.common.boxes import as_boxes
     from rs_plugins.ops import native
     from rs_plugins.scenes.synthetic import generate_scene
-    from scripts.bench import cpu_ops, whole_model, workloads
+    from scripts.bench import cpu_ops, files, whole_model, workloads
     from scripts.bench.timing import Table
 
 OPS = {
@@ -25,7 +26,8 @@ OPS = {
     "assigner": cpu_ops.assigner,
     "deform-conv": cpu_ops.deform_conv,
 }
-PARTS = [*OPS, "accelerate"]
+FILES = {"devkit": files.devkit, "loading": files.loading, "scale": files.scale}
+PARTS = [*OPS, "accelerate", *FILES]
 
 
 def main() -> None:
@@ -37,11 +39,16 @@ def main() -> None:
         type=Path,
         help="a folder with images/ and labelTxt/; its most crowded scene is used",
     )
+    parser.add_argument(
+        "--detections",
+        type=Path,
+        help="Task 1 files of a splitter's tiles, in place of generated ones",
+    )
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     args = parser.parse_args()
 
     if args.data:
-        scene = max(read_split(args.data), key=lambda scene: len(scene.labels.objects))
+        scene = max(read_scenes(args.data), key=lambda scene: len(scene.labels.objects))
         source, image = scene.name, read_image(scene.image)
         objects = as_boxes(torch.from_numpy(scene.labels.objects.quads)).float()
     else:
@@ -58,6 +65,10 @@ def main() -> None:
             part(table, objects)
     if "accelerate" in args.only:
         whole_model.accelerate(table, objects, image)
+    for name, file_part in FILES.items():
+        if name in args.only:
+            with tempfile.TemporaryDirectory() as folder:
+                file_part(table, Path(folder), image, args.detections)
     table.finish()
 
 

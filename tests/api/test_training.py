@@ -1,14 +1,19 @@
 import json
 import shutil
+import socket
 
+import numpy as np
 import pytest
 import torch
 from mmengine.logging import MessageHub
 
 from rs_plugins import api
+from rs_plugins.api import configs
 from rs_plugins.api.configs import packaged_configs
 from rs_plugins.errors import InputError
+from rs_plugins.scoring.folders import score_folder
 from tests import stock
+from tests.commands import run_command
 
 DEMO = packaged_configs() / "ape/ape_demo.py"
 
@@ -96,8 +101,94 @@ def test_a_stock_config_trains_on_data_and_its_own_checkpoints_open(tiny_data, t
 
     # As MMEngine writes it: with a log history that torch refuses to load by itself.
     checkpoint = torch.load(tmp_path / "run/epoch_1.pth", weights_only=True)
+    del checkpoint["preprocessing"]
     torch.save(
         checkpoint | dict(message_hub=MessageHub.get_current_instance().state_dict()),
         tmp_path / "stock.pth",
     )
     assert api.test(tmp_path / "small.py", tmp_path / "stock.pth", tiny_data).ap == report.ap
+    image = tiny_data / "val/images/train000.png"
+    found = api.predict(tmp_path / "stock.pth", image, config=tmp_path / "small.py")["train000"]
+    assert np.array_equal(found.quads, model.detect(image).quads)
+
+
+def test_a_stock_mmdetection_config_learns_horizontal_boxes(tiny_data, tmp_path):
+    config = stock.small_config(
+        tmp_path, stock.HORIZONTAL_RETINANET, "train_cfg = dict(max_epochs=1)"
+    )
+    config.train_dataloader.update(num_workers=0, persistent_workers=False)
+    for step in configs.steps_in([config.train_dataloader, config.val_dataloader], "Resize"):
+        step["scale"] = (128, 96)
+    config.model.test_cfg.score_thr = 0.011
+    config.dump(tmp_path / "small.py")
+    api.train(tmp_path / "small.py", tiny_data, tmp_path / "run")
+    found = api.load_model(tmp_path / "run/model.pth").detect(tiny_data / "val/images/train000.png")
+    assert len(found) and np.array_equal(found.quads, found.upright().quads)
+    assert "task=2" in next(tmp_path.glob("run/*/config.py")).read_text()
+
+
+def test_fine_tuning_keeps_the_classes_that_it_shares(trained, tiny_data, tmp_path):
+    data = shutil.copytree(tiny_data, tmp_path / "data")
+    for path in data.glob("*/labelTxt/*"):
+        lines = path.read_text().replace("plane", "zeppelin").splitlines(keepends=True)
+        path.write_text("".join(line for line in lines if "ship" not in line))
+    options = steps(1) | {"optim_wrapper.optimizer.lr": 0}
+    api.train(DEMO, data, tmp_path / "run", start_from=trained.model, options=options)
+    old, new = (
+        torch.load(path, weights_only=True) for path in (trained.model, tmp_path / "run/model.pth")
+    )
+    assert new["classes"] == ["truck", "zeppelin"]
+    before, after = (
+        each["state_dict"]["roi_head.bbox_head.1.fc_cls.weight"] for each in (old, new)
+    )
+    assert torch.equal(after[[0, 2]], before[[2, 3]])
+    assert not (after[1] == before).any()
+    assert torch.equal(*(each["state_dict"]["backbone.conv1.weight"] for each in (old, new)))
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def test_two_processes_train_and_predict_as_one_would(trained, tiny_data, tmp_path):
+    torchrun = [
+        "torchrun",
+        "--nproc_per_node=2",
+        "--master_addr=127.0.0.1",
+        f"--master_port={free_port()}",
+        "-m",
+        "rs_plugins",
+    ]
+    options = [
+        "--cfg-options",
+        "train_cfg.max_iters=3",
+        "param_scheduler=None",
+        "optim_wrapper.optimizer.lr=1e-5",
+    ]
+    finished = run_command(
+        *torchrun,
+        "train",
+        DEMO,
+        "--data",
+        tiny_data,
+        "--work-dir",
+        tmp_path,
+        "--from",
+        trained.model,
+        *options,
+    )
+    assert finished.returncode == 0, finished.stderr[-3000:]
+    finished = run_command(
+        *torchrun,
+        "predict",
+        tmp_path / "model.pth",
+        tiny_data / "val/images",
+        "--out",
+        tmp_path / "found",
+    )
+    assert finished.returncode == 0, finished.stderr[-3000:]
+    alone = api.test(DEMO, tmp_path / "model.pth", tiny_data).ap
+    assert json.loads((tmp_path / "metrics.json").read_text())["AP"] == pytest.approx(alone)
+    assert score_folder(tmp_path / "found", tiny_data).ap == pytest.approx(alone)

@@ -2,21 +2,14 @@ import json
 import shutil
 import sys
 
-import numpy as np
 import pytest
 
-from rs_plugins.cli import main, stack
-from rs_plugins.formats.images import read_image
-from rs_plugins.formats.layout import read_split
-from rs_plugins.formats.objects import Objects
-from rs_plugins.scoring.dota import score
-from tests.commands import run_command
+from rs_plugins.cli import stack
+from rs_plugins.formats.raster import read_image
+from rs_plugins.scoring.folders import score_folder
+from tests.commands import call, run_command
 
 CLASSES = ["plane", "ship", "truck"]
-
-
-def call(*words):
-    return main(list(map(str, words)))
 
 
 def metrics(trained):
@@ -25,7 +18,13 @@ def metrics(trained):
 
 def test_mim_train_learns_a_tiny_set(trained):
     assert metrics(trained)["mAP"] > 0.8
-    assert f"mAP    {metrics(trained)['mAP']:.4f}" in trained.stdout
+    rows = {
+        line.split()[0]: line.split()[1:] for line in trained.stdout.splitlines() if line.strip()
+    }
+    assert rows["mAP"] == [f"{metrics(trained)['mAP']:.4f}"]
+    assert rows["ship"][2:] == [
+        f"{value:.3f}" for value in metrics(trained)["best_f1"]["ship"].values()
+    ]
     assert read_image(trained.folder / "training.png").std() > 10
 
 
@@ -56,17 +55,9 @@ def test_predict_writes_what_validation_scored(trained, tiny_data, tmp_path):
         "--draw",
     ]
     finished = run_command(*command, HF_HUB_OFFLINE="1")
-    rows = [
-        (line.split()[0], [label, *map(float, line.split()[1:])])
-        for label, name in enumerate(CLASSES)
-        for line in (tmp_path / f"out/Task1_{name}.txt").read_text().splitlines()
-    ]
-    assert finished.stdout == f"{len(rows)} detections in 5 images: {tmp_path / 'out'}\n"
-    images = []
-    for scene in read_split(tiny_data / "val"):
-        table = np.array([row for name, row in rows if name == scene.name]).reshape(-1, 10)
-        images.append((Objects.of(table[:, 2:], table[:, 0], table[:, 1]), scene.objects(CLASSES)))
-    assert score(images, CLASSES).ap == pytest.approx(metrics(trained)["AP"])
+    lines = sum(len(path.read_text().splitlines()) for path in tmp_path.glob("out/Task1_*"))
+    assert finished.stdout == f"{lines} detections in 5 images: {tmp_path / 'out'}\n"
+    assert score_folder(tmp_path / "out", tiny_data).ap == metrics(trained)["AP"]
     changed = read_image(tmp_path / "out/pictures/train000.png") != read_image(
         tiny_data / "val/images/train000.png"
     )
@@ -84,30 +75,12 @@ def test_predict_replaces_nothing_unasked(trained, tiny_data, tmp_path, capsys):
     ]
 
 
-def test_a_bad_image_leaves_no_half_result(trained, tiny_data, tmp_path, capsys):
-    (tmp_path / "z.png").write_text("text")
-    assert (
-        call(
-            "predict",
-            trained.model,
-            tiny_data / "val/images",
-            tmp_path / "z.png",
-            "--out",
-            tmp_path / "out",
-            "--draw",
-        )
-        == 1
-    )
-    assert "z.png is not a readable image" in capsys.readouterr().err
-    assert not list((tmp_path / "out").iterdir())
-
-
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
         (["train", "nowhere.py"], "does not exist"),
         (["train", "CONFIG"], "Pass --data"),
-        (["train", "CONFIG", "--data", "."], "no train/ folder"),
+        (["train", "CONFIG", "--data", "."], "no label files"),
         (["train", "CONFIG", "--cfg-options", "lr"], "KEY=VALUE"),
         (["test", "CONFIG", "nowhere.pth"], "not a file"),
     ],

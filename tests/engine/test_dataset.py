@@ -1,12 +1,17 @@
+from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
+
 import cv2
 import numpy as np
 import pytest
 import torch
 from mmengine.registry import DATASETS
 
-from rs_plugins.engine.transforms import RandomView
+from rs_plugins.engine.transforms import LoadScene, RandomView
 from rs_plugins.errors import InputError
+from rs_plugins.formats import tile_cache
 from rs_plugins.formats.drawing import write_png
+from rs_plugins.scenes.sampling import Tile, repeats
 
 PACK = dict(type="mmdet.PackDetInputs")
 LABELS = "gsd:1\r\n10 20 50 20 50 30 10 30 ship 0\r\n150 60 180 60 180 90 150 90 car 1\r\n"
@@ -84,3 +89,56 @@ def test_a_cut_object_is_ignored_and_not_dropped():
     )
     assert view["gt_bboxes_labels"].tolist() == [0, 1, 2]
     assert view["gt_ignore_flags"].tolist() == [False, False, True]
+
+
+@pytest.mark.parametrize("zoom", [0.5, 1, 2])
+def test_tiles_fall_somewhere_new_and_their_labels_follow(split, zoom):
+    tiles = dataset(split, dict(type="LoadScene"), tile_size=int(60 * zoom), scales=[zoom])
+    index, places = (
+        next(each for each in range(len(tiles)) if tiles.get_cat_ids(each) == [1]),
+        set(),
+    )
+    for _ in range(10):
+        item = tiles[index]
+        box = item["data_samples"].gt_instances.bboxes.tensor[0, [0, 1, 4, 5]]
+        left, top, width, height = cv2.boundingRect((item["inputs"][2] > 127).byte().numpy())
+        assert box.tolist() == pytest.approx([left, top, left + width, top + height], abs=0.51)
+        places.add((left, top))
+    assert len(places) > 5
+
+
+def test_an_object_cut_by_the_tile_is_ignored(split):
+    sample = dataset(split, tile_size=100).get_data_info(0)
+    kept = [LoadScene()(sample | dict(window=(left, 0, left + 100, 100))) for left in (20, 25)]
+    assert [each["gt_ignore_flags"].tolist() for each in kept] == [[False], [True]]
+    assert [next(iter(each["instances"]))["ignore_flag"] for each in kept] == [0, 1]
+
+
+def test_rare_classes_repeat_and_background_keeps_its_share():
+    tiles = [Tile(0, (), 1, np.array(labels, int)) for labels in [[0]] * 99 + [[1]] + [[]] * 400]
+    counts = repeats(tiles, max_repeats=1, balance=0.25, background=0.2)
+    assert (counts[:99].sum(), counts[99], counts[100:].sum()) == (99, 5, 26)
+
+
+def test_large_scenes_are_cached_until_they_change(split, monkeypatch, tmp_path_factory):
+    monkeypatch.setattr(tile_cache, "LEAST_PIXELS", 0)
+    monkeypatch.setenv("RS_PLUGINS_CACHE", str(tmp_path_factory.mktemp("cache")))
+    before = set(split.rglob("*"))
+    tiles = dataset(split, dict(type="LoadScene"), tile_size=256)
+    (first,) = tile_cache.cache_folder().glob("*/*")
+    assert tiles[0]["inputs"][:, 25, 30].tolist() == [0, 0, 255]
+
+    write_png(split / "images/a.png", np.full((100, 200, 3), 9, np.uint8))
+    with ThreadPoolExecutor(4) as workers:
+        assert all((each["inputs"] == 9).all() for each in workers.map(tiles.__getitem__, [0] * 8))
+    (second,) = tile_cache.cache_folder().glob("*/*")
+    assert second != first
+    assert set(split.rglob("*")) == before
+
+
+def test_an_interrupted_copy_is_never_read(split, monkeypatch, tmp_path_factory):
+    monkeypatch.setenv("RS_PLUGINS_CACHE", str(tmp_path_factory.mktemp("cache")))
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("os.fsync", mock.Mock(side_effect=KeyboardInterrupt))
+        tile_cache.tiled_copy(split / "images/a.png", None)
+    assert not list(tile_cache.cache_folder().glob("*/*"))

@@ -66,3 +66,16 @@ def test_matches_the_official_devkit(shared, tmp_path, protocol):
         assert scores[f"dota/AP/{name}"] == pytest.approx(
             ap, abs=0.002 if "vehicle" in name else 1e-7
         )
+
+
+def test_a_splitters_tiles_are_scored_as_their_scene(tmp_path):
+    for folder in ("annfiles", "labelTxt"):
+        (tmp_path / folder).mkdir()
+    (tmp_path / "labelTxt/P1.txt").write_text("100 0 110 0 110 10 100 10 car 0")
+    found = {}
+    for left, score in ((0, 0.9), (90, 0.8)):
+        name = f"P1__1024__{left}___0"
+        (tmp_path / f"annfiles/{name}.txt").touch()
+        box = torch.tensor([[100.0 - left, 0, 110 - left, 10]])
+        found[name] = dict(bboxes=box, scores=torch.tensor([score]), labels=torch.zeros(1))
+    assert evaluate(tmp_path, found, ["car"])["dota/mAP"] == 1

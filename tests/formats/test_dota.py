@@ -1,9 +1,7 @@
-import numpy as np
 import pytest
 
 from rs_plugins.errors import InputError
-from rs_plugins.formats.dota import read_labels, write_detections
-from rs_plugins.formats.objects import Objects
+from rs_plugins.formats.dota import read_labels, tile_of
 
 CLEAN = "1 2 30 2 30 14.5 1 14.5 ship 0\n-5 0 9 0 9 9 -5 9 café-boat 1\n"
 SAVED_AS = {
@@ -18,6 +16,7 @@ SAVED_AS = {
     "semicolons and empty rows": CLEAN.replace(" ", ";") + ";;;;;\n",
     "exponents": CLEAN.replace("30", "3e+1"),
     "no flag on one line": CLEAN.replace("ship 0", "ship"),
+    "column names": "x1,y1,x2,y2,x3,y3,x4,y4,class,difficult\n" + CLEAN.replace(" ", ","),
     "cut object": CLEAN.replace("boat 1", "boat 2").strip(),
 }
 
@@ -73,13 +72,15 @@ def test_another_encoding_is_named(tmp_path):
         read(tmp_path, CLEAN.encode("cp1252"))
 
 
-def test_detections_are_written_by_class_and_stay_in_their_folder(tmp_path):
-    found = {"a": Objects.of(np.arange(16), [0, 1], [0.5, 0.123456789]), "b": Objects.of()}
-    write_detections(tmp_path, found, ["ship", "x/../../y", "unseen"])
-    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {
-        "Task1_ship.txt": "a 0.5 0.00 1.00 2.00 3.00 4.00 5.00 6.00 7.00\n",
-        "Task1_x%2F..%2F..%2Fy.txt": (
-            "a 0.123456789 8.00 9.00 10.00 11.00 12.00 13.00 14.00 15.00\n"
-        ),
-        "Task1_unseen.txt": "",
-    }
+@pytest.mark.parametrize(
+    ("name", "tile"),
+    [
+        ("P1__0.5__824___1648", ("P1", 824, 1648, 0.5)),
+        ("P1__1__0___24", ("P1", 0, 24, 1)),
+        ("P1__1024__824___0", ("P1", 824, 0, 1)),
+        ("my__port__2__682__10___20", ("my__port__2", 10, 20, 1)),
+        ("my__port", ("my__port", 0, 0, 1)),
+    ],
+)
+def test_both_splitters_names(name, tile):
+    assert tile_of(name) == tile

@@ -8,9 +8,9 @@ from mmdet.structures.bbox import get_box_tensor
 from torch import Tensor
 
 from rs_plugins.errors import InputError
+from rs_plugins.formats import geometry
+from rs_plugins.formats.geometry import UNIT_CORNERS
 
-# A box's corners in its own frame, in units of its sides, clockwise on screen.
-UNIT_CORNERS = ((-0.5, -0.5), (0.5, -0.5), (0.5, 0.5), (-0.5, 0.5))
 # A predicted side grows or shrinks by at most this, as a logarithm.
 MAX_LOG_RATIO = math.log(1000 / 16)
 # Sides are raised to this before a logarithm or a division.
@@ -78,24 +78,7 @@ def smallest_rectangles(quads: Tensor) -> Tensor:
 
 def untangled(quads: Tensor) -> Tensor:
     """Corners clockwise on screen. An outline that crosses itself becomes its convex hull."""
-    points = quads.view(-1, 4, 2)
-
-    def side(start: int, end: int, point: int) -> Tensor:
-        return _cross(points[:, end] - points[:, start], points[:, point] - points[:, start])
-
-    def edges_cross(a: int, b: int, c: int, d: int) -> Tensor:
-        return ((side(a, b, c) * side(a, b, d) < 0) & (side(c, d, a) * side(c, d, b) < 0))[
-            :, None, None
-        ]
-
-    points = torch.where(edges_cross(0, 1, 2, 3), points[:, [0, 2, 1, 3]], points)
-    points = torch.where(edges_cross(1, 2, 3, 0), points[:, [0, 1, 3, 2]], points)
-    backwards = _cross(points[:, 2] - points[:, 0], points[:, 3] - points[:, 1]) < 0
-    return torch.where(backwards[:, None, None], points[:, [0, 3, 2, 1]], points).flatten(1)
-
-
-def _cross(first: Tensor, second: Tensor) -> Tensor:
-    return first[:, 0] * second[:, 1] - first[:, 1] * second[:, 0]
+    return geometry.untangled(quads.view(-1, 4, 2), torch.where).flatten(1)
 
 
 def in_original_image(quads: Tensor, image_meta: dict[str, Any]) -> Tensor:

@@ -5,8 +5,10 @@ import rasterio
 from PIL import Image
 
 from rs_plugins.errors import InputError
-from rs_plugins.formats import images
-from rs_plugins.formats.images import find_images, read_image
+from rs_plugins.formats import raster as rasters
+from rs_plugins.formats.files import find_images
+from rs_plugins.formats.raster import open_raster, read_image
+from tests.datasets import write_geotiff
 
 RGB = np.random.default_rng(0).integers(0, 256, (60, 80, 3), np.uint8)
 
@@ -55,7 +57,7 @@ def test_an_image_cannot_point_at_other_files(tmp_path):
 
 
 def test_the_size_limit_is_stated(tmp_path, monkeypatch):
-    monkeypatch.setattr(images, "MAX_PIXELS", 1000)
+    monkeypatch.setattr(rasters, "MAX_WHOLE_PIXELS", 1000)
     Image.fromarray(RGB).save(tmp_path / "a.png")
     with pytest.raises(InputError, match="80 x 60; the limit is 1,000 pixels"):
         read_image(tmp_path / "a.png")
@@ -70,3 +72,45 @@ def test_finding_images(tmp_path):
     (tmp_path / "b.tif").touch()
     with pytest.raises(InputError, match="have the same name"):
         find_images([tmp_path])
+
+
+def test_windows_share_the_scenes_one_stretch(tmp_path):
+    ramp = np.tile(np.linspace(100, 4000, 600), (40, 1)).astype("uint16")
+    write_geotiff(tmp_path / "a.tif", ramp[..., None])
+    with open_raster(tmp_path / "a.tif") as raster:
+        halves = [raster.read((left, 0, left + 300, 40)) for left in (0, 300)]
+    assert np.array_equal(np.hstack(halves), read_image(tmp_path / "a.tif"))
+    assert abs(int(halves[0].max()) - 127) <= 1
+
+
+@pytest.mark.parametrize("zoom", [0.2, 0.7, 1, 2])
+def test_reading_in_strips_changes_little(tmp_path, monkeypatch, zoom):
+    smooth = cv2.resize(RGB[:6, :8], (400, 300), interpolation=cv2.INTER_CUBIC)
+    write_geotiff(tmp_path / "a.tif", smooth)
+    with open_raster(tmp_path / "a.tif") as raster:
+        whole = raster.read(zoom=zoom)
+        monkeypatch.setattr(rasters, "_STRIP_PIXELS", 20_000)
+        assert np.abs(raster.read(zoom=zoom).astype(int) - whole).max() <= (0 if zoom == 1 else 4)
+
+
+def test_bands_are_chosen_or_refused(tmp_path):
+    write_geotiff(
+        path := tmp_path / "a.tif", np.broadcast_to(np.arange(1, 9, dtype="uint8"), (4, 4, 8))
+    )
+    with open_raster(path, [5, 3, 2]) as raster:
+        assert (raster.read()[0, 0].tolist(), raster.band_layout) == ([5, 3, 2], "8 bands")
+    with pytest.raises(InputError, match="bands 1 to 8"), open_raster(path, [9]):
+        pass
+
+
+def test_no_data_is_black_and_one_dark_band_is_not_no_data(tmp_path):
+    pixels = np.array([[(255, 255, 255), (255, 9, 9)]], "uint8")
+    write_geotiff(tmp_path / "a.tif", pixels, nodata=255)
+    assert read_image(tmp_path / "a.tif").tolist() == [[[0, 0, 0], [255, 9, 9]]]
+
+
+def test_a_fourth_band_is_transparency_unless_it_is_chosen(tmp_path):
+    write_geotiff(path := tmp_path / "a.tif", np.array([[(7, 8, 9, 0), (7, 8, 9, 200)]], "uint8"))
+    assert read_image(path).tolist() == [[[0, 0, 0], [7, 8, 9]]]
+    with open_raster(path, [4, 1, 2]) as raster:
+        assert raster.read().tolist() == [[[0, 7, 8], [200, 7, 8]]]

@@ -1,0 +1,22 @@
+# The paper's winning entry for DOTA-v1.5, which is three of these. docs/leaderboard.md has the
+# command. The paper does not name its scales; these are the usual ones for DOTA.
+_base_ = "ape_r50_pafpn_18e_dota.py"
+
+classes = (*_base_.classes, "container-crane")
+
+model = dict(
+    backbone=dict(
+        type="mmdet.ResNeXt",
+        depth=101,
+        groups=32,
+        base_width=4,
+        init_cfg=dict(source="timm/resnext101_32x4d.gluon_in1k"),
+    ),
+    roi_head=dict(num_classes=len(classes)),
+)
+# This version's score counts difficult objects, so they are learnt.
+train_dataloader = dict(
+    dataset=dict(dataset=dict(classes=classes, scales=(0.5, 1.0, 1.5), ignore_difficult=False))
+)
+val_dataloader = test_dataloader = dict(dataset=dict(classes=classes))
+val_evaluator = test_evaluator = dict(protocol="dota-v1.5")

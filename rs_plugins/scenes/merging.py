@@ -1,0 +1,90 @@
+"""Detections on a splitter's tiles, merged into scenes as DOTA's devkit does it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from rs_plugins.errors import InputError
+from rs_plugins.formats import xview
+from rs_plugins.formats.detection_folders import read_folder
+from rs_plugins.formats.detections import Detections, task_files, write_detections
+from rs_plugins.formats.dota import tile_of
+from rs_plugins.formats.objects import Objects
+from rs_plugins.formats.outputs import refuse_to_replace, staged
+from rs_plugins.scenes.voting import survivors, vote
+
+MERGE_IOU = 0.1
+
+
+def merge(
+    runs: Sequence[Detections], iou_threshold: float = MERGE_IOU, voting: bool = False
+) -> Detections:
+    """Move tiles' detections into their scenes, and suppress within each scene and class.
+
+    Several runs are pooled, or with ``voting`` are each merged and then fused.
+    """
+    classes: list[str] = []
+    for run in runs:
+        classes = run.in_classes(classes).classes
+    runs = [_in_scenes(run.in_classes(classes)) for run in runs]
+    if voting:
+        runs = [_suppressed(run, iou_threshold) for run in runs]
+    elif len(runs) == 1:
+        return _suppressed(runs[0], iou_threshold)
+    scenes, nothing = [run.by_image() for run in runs], Objects.of()
+    combine = vote if voting else Objects.joined
+    combined = {
+        name: combine([each.get(name, nothing) for each in scenes])
+        for name in sorted(set().union(*scenes))
+    }
+    found = Detections.of(combined, classes)
+    return _suppressed(
+        replace(found, objects=found.objects.at(found.objects.quads.round(4))), iou_threshold
+    )
+
+
+def _in_scenes(found: Detections) -> Detections:
+    tiles = [tile_of(name) for name in found.images]
+    places = np.array([tile[1:] for tile in tiles], np.float64).reshape(-1, 3)[found.image_of]
+    moved = found.objects.at((found.objects.quads + np.tile(places[:, :2], 4)) / places[:, 2:])
+    return replace(found, objects=moved).renamed([tile.scene for tile in tiles])
+
+
+def _suppressed(found: Detections, iou_threshold: float) -> Detections:
+    groups = found.image_of * len(found.classes) + found.objects.labels
+    rows = survivors(found.objects, groups, iou_threshold)
+    return found[rows[np.argsort(found.image_of[rows], kind="stable")]]
+
+
+def merge_folders(
+    folders: Sequence[Path],
+    out: Path,
+    iou_threshold: float = MERGE_IOU,
+    voting: bool = False,
+    overwrite: bool = False,
+) -> Detections:
+    """The result is in the format of the folders: either of DOTA's, or xView's."""
+    if any(out.resolve() == folder.resolve() for folder in folders):
+        raise InputError(f"{out} is one of the folders to merge. Choose another --out.")
+    earlier = [path for files in task_files(out).values() for path in files.values()]
+    earlier += xview.detection_files(out).values()
+    if not overwrite:
+        refuse_to_replace(earlier, "Choose another --out, or pass --overwrite.")
+    runs, tasks = zip(*map(read_folder, folders), strict=True)
+    if len(set(tasks)) > 1:
+        raise InputError(
+            "Some of the folders hold oriented boxes and some horizontal. Merge one kind."
+        )
+    found = merge(runs, iou_threshold, voting)
+    with staged(out) as scratch:
+        if task_files(folders[0]):
+            write_detections(scratch, found, tasks[0])
+        else:
+            for name, objects in found.by_image().items():
+                xview.write_detections(scratch / f"{name}.tif.txt", objects, found.classes)
+        written = {out / path.name for path in scratch.iterdir()}
+    for path in set(earlier) - written:
+        path.unlink()
+    return found

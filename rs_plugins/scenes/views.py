@@ -1,0 +1,46 @@
+"""The ways to show a scene to a model at test time."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from rs_plugins.errors import InputError
+
+TTA_SCALES = (0.8, 1.0, 1.2)
+MAX_SCALE = 8
+
+
+class View(NamedTuple):
+    scale: float = 1.0
+    turns: int = 0
+    """Quarter turns, anticlockwise on screen."""
+    mirrored: bool = False
+
+    def of(self, image: np.ndarray) -> np.ndarray:
+        return np.ascontiguousarray(
+            np.rot90(image[:, ::-1] if self.mirrored else image, self.turns)
+        )
+
+    def undone(self, points: np.ndarray, width: int, height: int) -> np.ndarray:
+        """Points seen in this view of an image of that size, in the image itself."""
+        x, y = points[..., 0], points[..., 1]
+        for turn in reversed(range(self.turns)):
+            x, y = (height if turn % 2 else width) - y, x
+        # A mirror also reverses the order of the corners.
+        return np.stack([width - x, y], -1)[:, ::-1] if self.mirrored else np.stack([x, y], -1)
+
+
+def views_for(tta: bool = False, scales: Sequence[float] | None = None) -> list[View]:
+    """With ``tta``: all eight turns and flips at the scale nearest 1, and a turn at each other."""
+    scales = sorted(
+        set(scales or (TTA_SCALES if tta else (1.0,))), key=lambda scale: abs(scale - 1)
+    )
+    if not all(1 / MAX_SCALE <= scale <= MAX_SCALE for scale in scales):
+        raise InputError(f"Scales must be between {1 / MAX_SCALE} and {MAX_SCALE}, not {scales}.")
+    if not tta:
+        return [View(scale) for scale in scales]
+    symmetries = [
+        View(scales[0], turns, mirrored) for mirrored in (False, True) for turns in range(4)
+    ]
+    return symmetries + [View(scale, 1) for scale in scales[1:]]

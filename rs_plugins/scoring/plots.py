@@ -1,0 +1,58 @@
+"""Pictures of a score, and of the training that led to it."""
+
+from pathlib import Path
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from rs_plugins.scoring.report import Report
+
+_MOST_LEGEND_ROWS = 20
+
+
+def plot_training(path: Path, losses: np.ndarray, last_step: int, report: Report) -> None:
+    """The loss of the steps up to ``last_step``, and each class's precision against recall."""
+    figure = Figure(figsize=(12, 4.5), layout="constrained")
+    loss_axes, curve_axes = figure.subplots(1, 2)
+    if len(losses):
+        window = max(1, len(losses) // 50)
+        smooth = np.convolve(losses, np.ones(window) / window, "valid")
+        loss_axes.plot(np.arange(last_step - len(smooth), last_step) + 1, smooth)
+    loss_axes.set(xlabel="step", ylabel="loss", title="Training")
+    _draw_curves(curve_axes, report)
+    figure.savefig(path, dpi=110, bbox_inches="tight")
+
+
+def plot_curves(path: Path, report: Report) -> None:
+    figure = Figure(figsize=(6, 5))
+    _draw_curves(figure.subplots(), report)
+    figure.savefig(path, dpi=110, bbox_inches="tight")
+
+
+def _draw_curves(axes: Axes, report: Report) -> None:
+    """A dot marks each class's best F1."""
+    lines, points = [], report.operating_points
+    for index, (name, curve) in enumerate(report.curves.items()):
+        style = ("-", "--", ":", "-.")[index // 10 % 4]
+        lines += axes.plot(curve.recall, curve.precision, style)
+        if name in points:
+            axes.plot(points[name].recall, points[name].precision, "o", color=lines[-1].get_color())
+    axes.set(
+        xlabel="recall",
+        ylabel="precision",
+        xlim=(0, 1),
+        ylim=(0, 1.02),
+        title=f"mAP {report.mean_ap:.3f}",
+    )
+    legend = axes.legend(
+        lines,
+        [f"{ap:.3f} {name}" for name, ap in report.ap.items()],
+        loc="upper left",
+        bbox_to_anchor=(1, 1),
+        ncols=len(lines) // _MOST_LEGEND_ROWS + 1,
+        fontsize="small",
+    )
+    for text in legend.get_texts():
+        # A class name with dollar signs is not a formula.
+        text.set_parse_math(False)

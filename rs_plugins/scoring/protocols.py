@@ -1,0 +1,95 @@
+"""DOTA's two tasks as its devkit computes them, and xView's protocol."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from rs_plugins.errors import InputError
+from rs_plugins.formats import xview
+from rs_plugins.formats.geometry import upright_quads
+from rs_plugins.formats.objects import Objects
+from rs_plugins.scoring.matching import best_partners
+from rs_plugins.scoring.report import Curve, Report
+
+PROTOCOLS = ("dota-v1.0", "dota-v1.5", "dota-v2.0", "xview")
+
+
+@dataclass(frozen=True)
+class Protocol:
+    name: str = "dota-v1.0"
+    """From v1.5, difficult objects count. The devkit has no script for v2.0, which does too."""
+    iou_threshold: float = 0.5
+    task: int = 1
+    """DOTA's: 1 for quadrilaterals, 2 for horizontal boxes."""
+    forget_unpredicted: bool = False
+    """As xView's scorer does, count no objects on an image with no detection of their class."""
+
+    def __post_init__(self) -> None:
+        if self.name not in PROTOCOLS:
+            raise InputError(f"Unknown protocol {self.name!r}. Choose from {list(PROTOCOLS)}.")
+        if self.task not in (1, 2) or not 0 < self.iou_threshold < 1:
+            raise InputError("The task must be 1 or 2, and the IoU threshold between 0 and 1.")
+        if self.forget_unpredicted and self.name != "xview":
+            raise InputError("Only xView's scorer forgets objects. Use the protocol xview.")
+
+    def shapes(self, found: Objects, truth: Objects) -> tuple[np.ndarray, np.ndarray]:
+        if self.name == "xview":
+            return found.upright().quads, truth.upright().quads
+        if self.task == 1:
+            return found.quads, truth.quads
+        # The devkit truncates the labels, and counts the pixels at both ends of each side.
+        ends = np.array([0, 0, 1, 1])
+        return upright_quads(found.bounds + ends), upright_quads(np.trunc(truth.bounds) + ends)
+
+    def is_match(self, iou: np.ndarray) -> np.ndarray:
+        return iou >= self.iou_threshold if self.name == "xview" else iou > self.iou_threshold
+
+
+def score(
+    images: Sequence[tuple[Objects, Objects]],
+    classes: Sequence[str],
+    protocol: Protocol = Protocol(),
+) -> Report:
+    """Score ``(detections, labels)`` pairs, one for each whole image.
+
+    Detections with equal scores keep the order in which they are given.
+    """
+    (found, found_groups), (truth, truth_groups) = (
+        _joined([pair[side] for pair in images], len(classes)) for side in (0, 1)
+    )
+    ignored = truth.difficult & (protocol.name == "dota-v1.0")
+    found_shapes, true_shapes = protocol.shapes(found, truth)
+    partners, iou = best_partners(found_shapes, found_groups, true_shapes, truth_groups)
+    target = np.where(protocol.is_match(iou), partners, -1)
+
+    order = np.argsort(-found.scores, kind="stable")
+    order = order[~np.append(ignored, False)[target[order]]]
+    # Only the first detection of an object is correct; the others get no second choice.
+    correct = np.zeros(len(order), bool)
+    correct[np.unique(target[order], return_index=True)[1]] = True
+    correct &= target[order] >= 0
+
+    if protocol.forget_unpredicted:
+        ignored = ~np.isin(truth_groups, found_groups)
+    counts = np.bincount(truth.labels[~ignored], minlength=len(classes))
+    if protocol.forget_unpredicted:
+        # A labelled class that is never predicted still scores 0.
+        counts[truth.labels] = counts[truth.labels].clip(min=1)
+    is_xview = protocol.name == "xview"
+    scores, labels_in_order = found.scores[order], found.labels[order]
+    curves, unlabelled = {}, {}
+    for label, name in enumerate(classes):
+        rows = labels_in_order == label
+        if counts[label]:
+            curves[name] = Curve(scores[rows], correct[rows], int(counts[label]), not is_xview)
+        elif rows.any():
+            unlabelled[name] = int(rows.sum())
+    return Report(curves, unlabelled, xview.GROUPS if is_xview else {})
+
+
+def _joined(parts: Sequence[Objects], class_count: int) -> tuple[Objects, np.ndarray]:
+    """All the objects, and for each a number that stands for its image and class."""
+    objects = Objects.joined(parts)
+    images = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
+    return objects, images * class_count + objects.labels

@@ -1,0 +1,98 @@
+"""Precision against recall, and what is read from it."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+# As in DOTA's devkit, arange makes 0.3, 0.6 and 0.7 slightly too large.
+_RECALL_POINTS = np.arange(0.0, 1.1, 0.1)
+
+
+class OperatingPoint(NamedTuple):
+    threshold: float
+    precision: float
+    recall: float
+
+
+@dataclass(frozen=True)
+class Curve:
+    """One class's detections in falling order of score, less those on difficult objects."""
+
+    scores: np.ndarray
+    correct: np.ndarray
+    objects: int
+    eleven_points: bool = True
+
+    @property
+    def precision(self) -> np.ndarray:
+        return self.correct.cumsum() / np.arange(1, len(self.correct) + 1)
+
+    @property
+    def recall(self) -> np.ndarray:
+        return self.correct.cumsum() / self.objects
+
+    @cached_property
+    def average_precision(self) -> float:
+        best_onwards = np.maximum.accumulate(np.append(self.precision, 0)[::-1])[::-1]
+        if self.eleven_points:
+            return float(best_onwards[np.searchsorted(self.recall, _RECALL_POINTS)].mean())
+        return float(best_onwards[:-1][self.correct].sum() / self.objects)
+
+    def best_f1(self) -> OperatingPoint | None:
+        """The score from which keeping detections gives the best F1; None if none is correct."""
+        if not self.correct.any():
+            return None
+        f1 = 2 * self.correct.cumsum() / (np.arange(1, len(self.correct) + 1) + self.objects)
+        # A threshold cannot part equal scores.
+        f1[:-1][self.scores[:-1] == self.scores[1:]] = 0
+        last = f1.argmax()
+        return OperatingPoint(
+            *(float(each[last]) for each in (self.scores, self.precision, self.recall))
+        )
+
+
+@dataclass(frozen=True)
+class Report:
+    curves: dict[str, Curve]
+    """For each class that has objects to find."""
+    unlabelled: dict[str, int] = field(default_factory=dict)
+    """The number of detections of each other class. They do not change the score."""
+    groups: dict[str, list[str]] = field(default_factory=dict)
+    """Sets of classes that have a mean of their own."""
+    extras: dict[str, float] = field(default_factory=dict)
+    """What else validation measured."""
+
+    @property
+    def ap(self) -> dict[str, float]:
+        return {name: curve.average_precision for name, curve in self.curves.items()}
+
+    @property
+    def mean_ap(self) -> float:
+        return float(np.mean(list(self.ap.values()))) if self.curves else 0.0
+
+    @property
+    def group_ap(self) -> dict[str, float]:
+        ap = self.ap
+        scored = {
+            group: [ap[name] for name in names if name in ap]
+            for group, names in self.groups.items()
+        }
+        return {group: float(np.mean(values)) for group, values in scored.items() if values}
+
+    @property
+    def operating_points(self) -> dict[str, OperatingPoint]:
+        return {name: point for name, curve in self.curves.items() if (point := curve.best_f1())}
+
+    def as_dict(self, thresholds: bool = False) -> dict[str, Any]:
+        points = {name: point._asdict() for name, point in self.operating_points.items()}
+        optional = dict(
+            groups=self.group_ap, unlabelled=self.unlabelled, best_f1=thresholds and points
+        )
+        return dict(
+            mAP=self.mean_ap,
+            AP=self.ap,
+            **self.extras,
+            **{key: value for key, value in optional.items() if value},
+        )

@@ -1,0 +1,44 @@
+import math
+
+import numpy as np
+import pytest
+
+from rs_plugins.formats.geometry import box_corners
+from rs_plugins.formats.objects import Objects
+from rs_plugins.scenes.voting import vote
+from rs_plugins.scoring.matching import overlaps
+
+
+def box(x=0, degrees=0, sides=(40, 10), **columns):
+    return Objects.of(box_corners(x, 0, *sides, math.radians(degrees)), **columns)
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        box(degrees=-87),
+        box(degrees=3, sides=(10, 40)),
+        box(degrees=93).at(box(degrees=93).points[:, ::-1]),
+    ],
+    ids=["wrapped", "sides swapped", "wound backwards"],
+)
+def test_the_mean_angle_is_right_across_the_wrap(other):
+    assert overlaps(vote([box(degrees=87), other]).quads, box(degrees=90).quads) > 0.999
+
+
+def test_surer_voters_count_for_more_and_lone_boxes_sink():
+    first = Objects.joined([box(0, scores=0.9), box(100, scores=0.8), box(0, labels=1, scores=0.2)])
+    fused = vote([first, box(4, scores=0.3)])
+    assert fused.centres[:, 0] == pytest.approx([1, 100, 0])
+    assert fused.scores == pytest.approx([0.6, 0.4, 0.1])
+
+
+def test_squares_at_different_angles_keep_their_size():
+    assert vote([box(degrees=each, sides=(20, 20)) for each in (0, 44)]).areas == pytest.approx(
+        [400]
+    )
+
+
+def test_empty_voters_and_empty_boxes():
+    assert not len(vote([Objects.of(), Objects.of()]))
+    assert np.isfinite(vote([box(sides=(0, 0)), Objects.of()]).quads).all()
