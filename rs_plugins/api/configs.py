@@ -143,6 +143,23 @@ def size_heads(config: Config, class_count: int) -> None:
             part["num_classes"] = class_count
 
 
+def spare_undersampled(config: Config) -> None:
+    """Stock assigners would teach the objects that ``RandomUndersample`` drops as background."""
+    if not steps_in(config.train_dataloader, "RandomUndersample"):
+        return
+    for part in nested_dicts(config.model):
+        assigner = part.get("assigner") or {}
+        name = str(assigner.get("type")).rpartition(".")[2]
+        if name == "MaxIoUAssigner":
+            assigner["type"] = "SparseMaxIoUAssigner"
+        elif assigner and name not in ("SparseMaxIoUAssigner", "LIIoUAssigner"):
+            raise InputError(
+                f"{name} would teach the objects that RandomUndersample drops as background. "
+                "Use SparseMaxIoUAssigner, or leave the transform out."
+            )
+        assigner["spare_ignored"] = True
+
+
 def use_mixed_precision(config: Config) -> None:
     if not torch.cuda.is_available():
         config.optim_wrapper.type = "CpuAmpOptimWrapper"

@@ -83,6 +83,7 @@ def train(
     for split in scenes:
         configs.dataset_of(cfg, split).classes = classes
     configs.size_heads(cfg, len(classes))
+    configs.spare_undersampled(cfg)
     configs.use_scene_validation(cfg)
     resolution = fitting.note_images(cfg, scenes["train"])
     fitting.fit_scale(cfg, Objects.joined([scene.objects(classes) for scene in scenes["train"]]))

@@ -113,6 +113,8 @@ class SceneDataset(BaseDataset):
             configured_classes(classes, metainfo) or classes_of(splits.dataset.scenes)
         )
         self.objects = [scene.objects(self.classes) for scene in self.scenes]
+        counts = np.bincount(Objects.joined(self.objects).labels, minlength=len(self.classes))
+        self.class_counts = dict(zip(self.classes, counts.tolist(), strict=True))
         super().__init__(
             data_root=str(data_root),
             metainfo={**(metainfo or {}), "classes": self.classes},
@@ -193,6 +195,7 @@ class SceneDataset(BaseDataset):
             img_path=str(scene.image),
             window=tile.window,
             zoom=tile.zoom,
+            class_counts=self.class_counts,
             **self._images[tile.scene],
             **annotations(objects, self.upright),
         )

@@ -1,6 +1,7 @@
 """An MMDetection model as a function from a scene's pixels to its objects."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +36,8 @@ def objects_of(instances: Any) -> Objects:
 
 class Detector:
     def __init__(self, model: nn.Module, preprocessing: Preprocessing) -> None:
+        self.proposal_label: int | None = None
+        """If set, the RPN's proposals are reported too, as objects of this class."""
         self.model: Any = model.eval()
         self.preprocessing = preprocessing
         self.caps = Caps(model)
@@ -75,17 +78,19 @@ class Detector:
                 raise InputError(f"{path}: {error}") from None
 
     def detect_tiles(self, tiles: list[np.ndarray]) -> list[Objects]:
-        results = self._forward(tiles)
-        for index, tile in enumerate(tiles):
+        results = []
+        for tile, (found, proposals) in zip(tiles, self._forward(tiles), strict=True):
             try:
-                while self.caps.widen_for(results[index]):
-                    results[index] = self._forward([tile])[0]
+                while self.caps.widen_for(found):
+                    ((found, proposals),) = self._forward([tile])
             finally:
                 self.caps.restore()
+            results.append(Objects.joined([found, proposals]))
         return results
 
     @torch.no_grad()
-    def _forward(self, tiles: list[np.ndarray]) -> list[Objects]:
+    def _forward(self, tiles: list[np.ndarray]) -> list[tuple[Objects, Objects]]:
+        """Each tile's detections, and its proposals if they are wanted."""
         shape = tiles[0].shape[:2]
         # The model is told of no resizing: MMRotate undoes it wrongly when the two factors differ.
         about = dict(img_shape=shape, ori_shape=shape, scale_factor=(1.0, 1.0))
@@ -96,4 +101,32 @@ class Detector:
             ],
             data_samples=[DetDataSample(metainfo=about) for _ in tiles],
         )
-        return [objects_of(sample.pred_instances) for sample in self.model.test_step(batch)]
+        proposals = [Objects.of()] * len(tiles)
+        with self._noting(proposals):
+            samples = self.model.test_step(batch)
+        return list(
+            zip([objects_of(each.pred_instances) for each in samples], proposals, strict=True)
+        )
+
+    @contextmanager
+    def _noting(self, proposals: list[Objects]) -> Iterator[None]:
+        """Hooks see only ``forward``, so the RPN's ``predict`` is wrapped for the while."""
+        if (label := self.proposal_label) is None:
+            yield
+            return
+        head = getattr(self.model, "rpn_head", None)
+        if head is None:
+            raise InputError("rpn_recall needs a model that has an rpn_head.")
+
+        def predict(*args: Any, **kwargs: Any) -> Any:
+            results = type(head).predict(head, *args, **kwargs)
+            for index, each in enumerate(results):
+                quads = as_quads(each.bboxes).double().cpu().numpy()
+                proposals[index] = Objects.of(quads, label, each.scores.double().cpu().numpy())
+            return results
+
+        head.predict = predict
+        try:
+            yield
+        finally:
+            del head.predict

@@ -20,6 +20,7 @@ def validate(detector: Detector, dataset: SceneDataset, metric: SceneMetric) -> 
     """Detect on this process's share of the scenes, and score all of them."""
     metric.dataset_meta = dataset.metainfo
     metric.know_scenes(dataset.whole_scenes)
+    detector.proposal_label = len(dataset.classes) if metric.rpn_recall else None
     rank, processes = get_dist_info()
     # The dataset's `indices` may have chosen some of its scenes.
     scenes = sorted({dataset.get_data_info(index)["scene"] for index in range(len(dataset))})

@@ -14,7 +14,7 @@ from rs_plugins.formats.labels import Findings, Scene
 from rs_plugins.formats.layout import read_dataset, read_scenes
 from rs_plugins.formats.objects import Objects
 from rs_plugins.scenes.merging import merge
-from rs_plugins.scoring.protocols import Protocol, score
+from rs_plugins.scoring.protocols import Protocol, proposal_outcomes, proposal_recall, score
 from rs_plugins.scoring.report import Report
 
 Images = dict[str, tuple[Objects, Objects]]
@@ -31,6 +31,8 @@ class SceneMetric(BaseMetric):
         iou_threshold: A detection must overlap its object by more than this.
         task: DOTA's: 1 for quadrilaterals, 2 for horizontal boxes.
         scene_labels: For images that are a splitter's tiles, the labels of their whole scenes.
+        rpn_recall: Under ``SceneLoop``, also give the share of objects that a proposal matches, as
+            ``rpn_recall``, and its mean over the classes, as ``rpn_mean_recall``.
     """
 
     default_prefix = "dota"
@@ -41,22 +43,31 @@ class SceneMetric(BaseMetric):
         iou_threshold: float = 0.5,
         task: int = 1,
         scene_labels: str | None = None,
+        rpn_recall: bool = False,
         **kwargs: Any,
     ) -> None:
         self.protocol = Protocol(protocol, iou_threshold, task)
         super().__init__(**kwargs)
+        self.rpn_recall = rpn_recall
         self.report: Report | None = None
         given = read_scenes(Path(scene_labels), need_images=False) if scene_labels else []
         self.whole_scenes = {scene.name: scene for scene in given}
         self._scenes: dict[Path | None, Scene] = {}
 
     def add(self, name: str, found: Objects, truth: Objects) -> None:
-        self.results.append((name, found, truth))
+        """Proposals are the objects in ``found`` whose label is past the last class."""
+        proposed = found.labels == len(self.dataset_meta["classes"])
+        outcome = (
+            proposal_outcomes(found[proposed], truth, self.protocol) if self.rpn_recall else None
+        )
+        self.results.append((name, found[~proposed], truth, outcome))
 
     def know_scenes(self, scenes: Mapping[str, Scene]) -> None:
         self.whole_scenes = {**scenes, **self.whole_scenes}
 
     def process(self, data_batch: Any, data_samples: Sequence[dict[str, Any]]) -> None:
+        if self.rpn_recall:
+            raise InputError("rpn_recall needs val_cfg = dict(type='SceneLoop').")
         for sample in data_samples:
             scene = self._scene_of(Path(sample["img_path"]).absolute())
             self.add(
@@ -75,14 +86,18 @@ class SceneMetric(BaseMetric):
             raise InputError(f"SceneMetric finds no labels for {image} beside its folder.")
         return self._scenes[image]
 
-    def compute_metrics(self, results: list[tuple[str, Objects, Objects]]) -> dict[str, float]:
+    def compute_metrics(self, results: list[tuple[str, Objects, Objects, Any]]) -> dict[str, float]:
         # By name, so that neither the number of processes nor their padding changes the score.
-        images = self._as_scenes({name: (found, truth) for name, found, truth in results})
+        images = self._as_scenes({name: (found, truth) for name, found, truth, _ in results})
         self.report = score(
             [images[name] for name in sorted(images)], self.dataset_meta["classes"], self.protocol
         )
+        if self.rpn_recall:
+            outcomes = {name: outcome for name, *_, outcome in results}
+            self.report.extras.update(proposal_recall(list(outcomes.values())))
         return {
             "mAP": self.report.mean_ap,
+            **self.report.extras,
             **{f"AP/{name}": ap for name, ap in self.report.ap.items()},
             **{f"mAP/{group}": ap for group, ap in self.report.group_ap.items()},
         }

@@ -72,6 +72,8 @@ class RandomView(BaseTransform):
         any_angle_prob: The chance of turning by any angle instead of by quarter turns.
         object_prob: The chance of placing the view on an object instead of anywhere.
         gain: The range of factors on brightness.
+        tilt: Degrees to turn by instead, with the chance ``tilt_prob``.
+        upright: Give the horizontal box round each object, cut to the view.
     """
 
     def __init__(
@@ -83,10 +85,14 @@ class RandomView(BaseTransform):
         any_angle_prob: float = 0.0,
         object_prob: float = 0.0,
         gain: Sequence[float] = (1.0, 1.0),
+        tilt: float = 0.0,
+        tilt_prob: float = 0.0,
+        upright: bool = False,
     ) -> None:
         if size < 1 or min(*zoom, *gain) <= 0:
             raise InputError("RandomView needs a positive size, zoom and gain.")
         self.size, self.zoom, self.zoom_prob, self.gain = size, zoom, zoom_prob, gain
+        self.tilt, self.tilt_prob, self.upright = tilt, tilt_prob, upright
         self.flip_prob, self.any_angle_prob, self.object_prob = (
             flip_prob,
             any_angle_prob,
@@ -115,10 +121,14 @@ class RandomView(BaseTransform):
         quads = torch.from_numpy(points @ linear.T + shift).flatten(1)
         visible = _share_inside(quads.numpy(), (0, 0, self.size, self.size))
         seen = visible > 0
+        boxes = QuadriBoxes(quads[torch.from_numpy(seen)].float())
+        if self.upright:
+            boxes = boxes.convert_to("hbox")
+            boxes.clip_((self.size, self.size))
         return results | dict(
             img=cv2.convertScaleAbs(image, alpha=_log_uniform(self.gain)),
             img_shape=(self.size, self.size),
-            gt_bboxes=QuadriBoxes(quads[torch.from_numpy(seen)].float()),
+            gt_bboxes=boxes,
             gt_bboxes_labels=results["gt_bboxes_labels"][seen],
             gt_ignore_flags=(ignored | (visible < MIN_VISIBLE))[seen],
         )
@@ -128,6 +138,8 @@ class RandomView(BaseTransform):
         angle = (
             math.pi / 2 * (quarters if np.random.rand() < self.any_angle_prob else int(quarters))
         )
+        if self.tilt_prob and np.random.rand() < self.tilt_prob:
+            angle = math.radians(self.tilt)
         turn = np.array(
             [[math.cos(angle), -math.sin(angle)], [math.sin(angle), math.cos(angle)]]
         ).round(12)

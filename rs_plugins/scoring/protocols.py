@@ -88,6 +88,22 @@ def score(
     return Report(curves, unlabelled, xview.GROUPS if is_xview else {})
 
 
+def proposal_outcomes(proposals: Objects, truth: Objects, protocol: Protocol) -> np.ndarray:
+    """``(2, N)``: the label of each object that counts, and whether any proposal matches it."""
+    truth = truth[~(truth.difficult & (protocol.name == "dota-v1.0"))]
+    offered, wanted = protocol.shapes(proposals, truth)
+    _, iou = best_partners(wanted, np.zeros(len(wanted)), offered, np.zeros(len(offered)))
+    return np.stack([truth.labels, protocol.is_match(iou)])
+
+
+def proposal_recall(outcomes: Sequence[np.ndarray]) -> dict[str, float]:
+    labels, matched = np.hstack(outcomes)
+    by_class = [matched[labels == label].mean() for label in np.unique(labels)]
+    if not by_class:
+        return {}
+    return dict(rpn_recall=float(matched.mean()), rpn_mean_recall=float(np.mean(by_class)))
+
+
 def _joined(parts: Sequence[Objects], class_count: int) -> tuple[Objects, np.ndarray]:
     """All the objects, and for each a number that stands for its image and class."""
     objects = Objects.joined(parts)

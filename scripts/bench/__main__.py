@@ -25,6 +25,7 @@ OPS = {
     "roi-align": cpu_ops.roi_align,
     "assigner": cpu_ops.assigner,
     "deform-conv": cpu_ops.deform_conv,
+    "loss": cpu_ops.loss,
 }
 FILES = {"devkit": files.devkit, "loading": files.loading, "scale": files.scale}
 PARTS = [*OPS, "accelerate", *FILES]

@@ -1,5 +1,6 @@
 """The ops on a CPU, beside mmcv, shapely, powerboxes and torchvision."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -9,11 +10,13 @@ import powerboxes
 import shapely
 import torch
 import torchvision
+from mmdet.models.losses import FocalLoss
 from mmengine.registry import TASK_UTILS
 from mmengine.structures import InstanceData
 from torch import Tensor
 
 from rs_plugins import ops
+from rs_plugins.models.rfl.loss import ReducedFocalLoss
 from scripts.bench import deformable
 from scripts.bench import workloads as w
 from scripts.bench.timing import Table, measure, verdict
@@ -176,4 +179,20 @@ def deform_conv(table: Table, objects: Tensor) -> None:
         result,
         target=verdict(f"{limit:.0f} MB beyond results", extra < limit),
         answer=f"{extra:.0f} MB beyond",
+    )
+
+
+def loss(table: Table, _: Tensor) -> None:
+    logits, labels = torch.randn(196_416, 15) - 4, torch.randint(15, 16, (196_416,))
+    labels[::200] = 3
+
+    def step(criterion: Any) -> Callable[[], Any]:
+        leaf, weights = logits.clone().requires_grad_(), torch.ones(len(logits))
+        return lambda: torch.autograd.grad(criterion(leaf, labels, weights, avg_factor=1000), leaf)
+
+    ours, theirs = (measure(step(each)) for each in (ReducedFocalLoss(True), FocalLoss()))
+    ratio = ours.seconds / theirs.seconds
+    table.show("Reduced Focal Loss and backward, 196,416 x 15", "rs-plugins", ours)
+    table.show(
+        "", "mmdet's focal loss", theirs, f"1 / {ratio:.2f}", verdict("1 / 1.2", ratio <= 1.2)
     )

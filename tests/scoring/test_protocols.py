@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from rs_plugins.formats.objects import Objects
-from rs_plugins.scoring.protocols import Protocol, score
+from rs_plugins.scoring.protocols import Protocol, proposal_outcomes, proposal_recall, score
 
 
 def bars(lefts, **columns):
@@ -87,3 +87,9 @@ def test_xview_counts_the_car_that_the_official_scorer_forgets():
 def test_one_far_outlier_spoils_no_other_match():
     images = [(bars([1.99, 1e9]), bars([0])), *[(bars([2]), bars([0]))] * 50]
     assert score(images, ["a"]).curves["a"].correct.sum() == 1
+
+
+def test_proposal_recall_by_object_and_by_class():
+    truth = bars([0, 10, 20, 30, 40], labels=[0, 0, 0, 1, 1], difficult=[0, 0, 0, 0, 1])
+    outcome = proposal_outcomes(bars([0, 0.1, 10, 20, 33, 40], labels=9), truth, Protocol())
+    assert proposal_recall([outcome]) == dict(rpn_recall=0.75, rpn_mean_recall=0.5)

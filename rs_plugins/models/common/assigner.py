@@ -26,17 +26,26 @@ class SparseMaxIoUAssigner(MaxIoUAssigner):
 
     It differs in two cases where that one is wrong: an object that touches no prior claims none,
     and ignored regions also hold in an image that has no other objects.
+
+    With ``spare_ignored``, a prior is not background if an ignored object would have kept it from
+    being so. Unlike ``ignore_iof_thr``, that holds for priors larger than the object, and takes no
+    prior from another object.
     """
 
     geometry = Geometry.ROTATED
     calculators: tuple[str, ...] = KNOWN_CALCULATORS
 
     def __init__(
-        self, *args: Any, iou_calculator: dict[str, Any] | None = None, **kwargs: Any
+        self,
+        *args: Any,
+        iou_calculator: dict[str, Any] | None = None,
+        spare_ignored: bool = False,
+        **kwargs: Any,
     ) -> None:
         super().__init__(
             *args, iou_calculator=iou_calculator or dict(type="FastRBboxOverlaps2D"), **kwargs
         )
+        self.spare_ignored = spare_ignored
         if reason := self.obstacle(self):
             raise InputError(
                 f"{type(self).__name__} cannot use {reason}. Use mmdet.MaxIoUAssigner for that."
@@ -56,7 +65,15 @@ class SparseMaxIoUAssigner(MaxIoUAssigner):
         gt_instances_ignore: InstanceData | None = None,
         **kwargs: Any,
     ) -> AssignResult:
-        return sparse_assign(self, self.geometry, pred_instances, gt_instances, gt_instances_ignore)
+        result = sparse_assign(
+            self, self.geometry, pred_instances, gt_instances, gt_instances_ignore
+        )
+        if self.spare_ignored and gt_instances_ignore:
+            had_they_counted = sparse_assign(
+                self, self.geometry, pred_instances, gt_instances_ignore, None
+            )
+            result.gt_inds[(result.gt_inds == 0) & (had_they_counted.gt_inds != 0)] = -1
+        return result
 
 
 def sparse_assign(

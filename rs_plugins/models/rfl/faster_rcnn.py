@@ -1,0 +1,44 @@
+"""Two parts that let MMDetection's Faster R-CNN train in bfloat16 and channels-last on a CPU."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from mmdet.models import RPNHead, SingleRoIExtractor
+from torch import Tensor, nn
+
+from rs_plugins.ops import roi_align_rotated
+
+
+class Float32RPNHead(RPNHead):
+    """``RPNHead``, whose outputs are float32 whatever its convolutions ran in."""
+
+    def forward_single(self, x: Tensor) -> tuple[Tensor, ...]:
+        return tuple(output.float() for output in super().forward_single(x))
+
+
+class FastRoIExtractor(SingleRoIExtractor):
+    """``SingleRoIExtractor`` on our RoIAlign. RoIs are never rounded to the features' precision."""
+
+    def build_roi_layers(self, layer_cfg: dict[str, Any], strides: Sequence[int]) -> nn.ModuleList:
+        self.output_size = layer_cfg["output_size"]
+        self.sampling_ratio = layer_cfg.get("sampling_ratio", 0)
+        return nn.ModuleList()
+
+    def forward(
+        self, feats: Sequence[Tensor], rois: Tensor, roi_scale_factor: float | None = None
+    ) -> Tensor:
+        levels = self.map_roi_levels(rois, len(feats))
+        image, low, high = rois.split([1, 2, 2], dim=1)
+        sides = (high - low) * (roi_scale_factor or 1)
+        boxes = torch.cat([image, (low + high) / 2, sides, torch.zeros_like(image)], dim=1)
+        # A level with no RoIs still joins the graph, which distributed training needs.
+        pooled = [
+            roi_align_rotated(
+                features, boxes[levels == level], self.output_size, 1 / stride, self.sampling_ratio
+            )
+            for level, (features, stride) in enumerate(
+                zip(feats, self.featmap_strides, strict=True)
+            )
+        ]
+        return torch.cat(pooled).index_select(0, levels.sort(stable=True).indices.argsort())
