@@ -1,4 +1,4 @@
-"""Plugins for MMRotate and MMDetection that find objects in aerial and satellite images.
+"""Plugins for MMRotate and MMDetection that find and count objects in aerial images.
 
 Importing this package makes its names usable in configs, and does nothing else.
 """

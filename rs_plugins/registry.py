@@ -13,6 +13,8 @@ NAMES = {
     "MODELS": {
         "APECascadeRoIHead": "models.ape.roi_head",
         "APERPNHead": "models.ape.rpn_head",
+        "DensityCounter": "models.aspdnet.counter",
+        "DensityHead": "models.aspdnet.head",
         "DFSLayer": "models.dfsnet.layers",
         "DFSRefineHead": "models.dfsnet.heads",
         "FastRoIExtractor": "models.rfl.faster_rcnn",
@@ -22,6 +24,7 @@ NAMES = {
         "ReceptiveFieldAdaptiveModule": "models.dfsnet.layers",
         "ReceptiveFieldAdaptiveNeck": "models.dfsnet.layers",
         "ReducedFocalLoss": "models.rfl.loss",
+        "VGG16Features": "models.aspdnet.counter",
     },
     "TASK_UTILS": {
         "APECoder": "models.ape.coder",
@@ -37,7 +40,7 @@ NAMES = {
         "RandomUndersample": "engine.undersampling",
         "RandomView": "engine.transforms",
     },
-    "METRICS": {"SceneMetric": "engine.metric"},
+    "METRICS": {"CountMetric": "engine.count_metric", "SceneMetric": "engine.metric"},
     "LOOPS": {"SceneLoop": "engine.loop"},
     "OPTIM_WRAPPERS": {"CpuAmpOptimWrapper": "engine.precision"},
 }

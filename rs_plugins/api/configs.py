@@ -132,7 +132,7 @@ def use_scene_validation(config: Config) -> None:
     config.val_cfg = dict(type="SceneLoop", preprocessing=preprocessing_in(config))
     evaluator = config.get("val_evaluator")
     evaluator = evaluator if isinstance(evaluator, dict) else {}
-    if evaluator.get("type") != "SceneMetric":
+    if evaluator.get("type") not in ("SceneMetric", "CountMetric"):
         kept = {key: evaluator[key] for key in ("protocol", "scene_labels") if key in evaluator}
         config.val_evaluator = dict(type="SceneMetric", task=2 if is_upright(config) else 1, **kept)
 

@@ -12,10 +12,11 @@ from rs_plugins.formats.files import find_images
 from rs_plugins.formats.outputs import refuse_to_replace, staged
 from rs_plugins.formats.raster import read_image
 from rs_plugins.scenes.synthetic import write_dataset
+from rs_plugins.scoring.counting import CountReport
 from rs_plugins.scoring.report import Report
 
 
-def run_demo(out: Path) -> tuple[Report | None, Path]:
+def run_demo(out: Path) -> tuple[Report | CountReport | None, Path]:
     """Return the score on held-out scenes, and the path of a picture of six of them."""
     data, picture = out / "data", out / "detections.png"
     refuse_to_replace([data, picture, out / MODEL], "Choose another --out.")

@@ -9,11 +9,13 @@ import numpy as np
 from mmengine.config import Config
 
 from rs_plugins.api import configs
+from rs_plugins.errors import InputError
 from rs_plugins.formats.geometry import lengths_and_widths
 from rs_plugins.formats.labels import Scene
 from rs_plugins.formats.layout import scene_resolution
 from rs_plugins.formats.objects import Objects
-from rs_plugins.formats.raster import open_raster
+from rs_plugins.formats.raster import PLAIN_BANDS, open_raster
+from rs_plugins.scenes.preprocessing import Preprocessing
 
 # Pixels across. Thin objects are not shrunk below the first, and are enlarged towards the second.
 SAFE_WIDTH, LEAST_WIDTH = 6, 5
@@ -27,6 +29,11 @@ def note_images(config: Config, scenes: Sequence[Scene]) -> float | None:
     for scene in scenes:
         with open_raster(scene.image_path, bands) as raster:
             layouts.add(raster.band_layout)
+    if not bands and (unmarked := sorted(layouts - {PLAIN_BANDS})):
+        logging.getLogger(__name__).warning(
+            f"Images of {unmarked[0]} do not mark their colours, so the first are read. "
+            "--bands chooses others."
+        )
     resolutions = [metres for scene in scenes if (metres := scene_resolution(scene))]
     # A few images that state theirs say little about the rest.
     known = len(resolutions) * 2 >= len(scenes)
@@ -37,6 +44,18 @@ def note_images(config: Config, scenes: Sequence[Scene]) -> float | None:
     )
     config.val_cfg.preprocessing = found | config.val_cfg.preprocessing
     return statistics.median(resolutions) if resolutions else None
+
+
+def check_validation(config: Config, scenes: Sequence[Scene]) -> None:
+    """A scene that the finished model would refuse should stop the run now, not at its end."""
+    preprocessing = Preprocessing(**config.val_cfg.preprocessing)
+    for scene in scenes:
+        with open_raster(scene.image_path, preprocessing.bands) as raster:
+            preprocessing.check_bands(raster)
+            try:
+                preprocessing.zoom_for(raster.width, raster.height, scene_resolution(scene))
+            except InputError as error:
+                raise InputError(f"{scene.image}: {error}") from None
 
 
 def choose_scale(objects: Objects, view: int) -> tuple[float, int]:

@@ -18,6 +18,7 @@ from rs_plugins.api.configs import PathLike
 from rs_plugins.api.model_file import ModelFile
 from rs_plugins.engine.checkpoints import load_weights, read_checkpoint
 from rs_plugins.engine.detector import Detector
+from rs_plugins.engine.loop import for_scenes
 from rs_plugins.engine.precision import prefer_channels_last
 from rs_plugins.errors import InputError
 from rs_plugins.formats.layout import image_resolution
@@ -51,21 +52,32 @@ class Model:
             name: file.score_thresholds.get(name, DEFAULT_THRESHOLD) for name in file.classes
         }
         self.ground_resolution = file.ground_resolution
-        self.detector = Detector(
+        self.scene_model = for_scenes(
             build_network(file.model, file.scope, file.state_dict, source), file.preprocessing
         )
         state = source.stat()
-        self.identity = (str(source.resolve()), state.st_size, state.st_mtime_ns, repr(file.model))
+        self._source = (str(source.resolve()), state.st_size, state.st_mtime_ns, repr(file.model))
+
+    @property
+    def identity(self) -> object:
+        """Equal for two models that give the same results."""
+        return self._source, self.scene_model.preprocessing
+
+    @property
+    def detector(self) -> Detector:
+        if not isinstance(self.scene_model, Detector):
+            raise InputError("This model counts, and finds no boxes. Use `rs-plugins count`.")
+        return self.scene_model
 
     def with_tiles(self, size: int | None = None, overlap: int | None = None) -> "Model":
         """The same model, on other tiles. A new size overlaps by a quarter unless told."""
-        usual = self.detector.preprocessing
+        usual = self.scene_model.preprocessing
         if size:
             usual = replace(usual, tile_size=size, tile_overlap=size // 4, whole_size=None)
         if overlap is not None:
             usual = replace(usual, tile_overlap=overlap)
         other = copy.copy(self)
-        other.detector = Detector(self.detector.model, usual)
+        other.scene_model = for_scenes(self.scene_model.model, usual)
         return other
 
     def detect(
@@ -86,10 +98,13 @@ class Model:
         if isinstance(image, np.ndarray):
             return self.detector(ArrayPixels(image), gsd, **options)
         path = Path(image)
-        return self.detector.in_file(path, gsd or image_resolution(path), bands, **options)
+        with self.detector.opened(path, bands) as raster:
+            return self.detector(raster, image_resolution(path) if gsd is None else gsd, **options)
 
-    def confident(self, objects: Objects) -> Objects:
-        """The detections at or above their class's threshold."""
+    def confident(self, objects: Objects, min_score: float | None = None) -> Objects:
+        """The detections at or above ``min_score``, or else their class's threshold."""
+        if min_score is not None:
+            return objects[objects.scores >= min_score]
         return objects[
             objects.scores >= np.array(list(self.score_thresholds.values()))[objects.labels]
         ]

@@ -21,7 +21,8 @@ def _digest(value: object) -> str:
 class Progress:
     """Arrays for each finished image. Other settings, or a changed image, do not see them."""
 
-    def __init__(self, out: Path, settings: object) -> None:
+    def __init__(self, out: Path, settings: object, places: Iterable[Path]) -> None:
+        settings = settings, [place.resolve() for place in places]
         self.out, self.folder = out, out / ".unfinished" / _digest(settings)
 
     def claim(self, outputs: Iterable[Path], overwrite: bool) -> None:

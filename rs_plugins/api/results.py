@@ -13,7 +13,6 @@ from rs_plugins.formats.drawing import write_pictures
 from rs_plugins.formats.georeference import find_georeference, read_georeference
 from rs_plugins.formats.objects import Objects
 from rs_plugins.formats.outputs import refuse_to_replace, staged
-from rs_plugins.formats.raster import open_raster
 
 LEADERBOARD_FORMATS = ("dota", "xview")
 MAP_LAYERS = {"geojson": layers.write_geojson, "gpkg": layers.write_geopackage}
@@ -35,14 +34,15 @@ class Output:
     def __post_init__(self) -> None:
         if self.format not in FORMATS:
             raise InputError(f"Unknown format {self.format!r}. Choose from {list(FORMATS)}.")
+        self.model.detector  # noqa: B018 (a counter is refused before any image is read)
         if self.format == "xview":
             xview.type_ids(self.model.classes)
 
     def kept(self, found: Objects, for_people: bool = False) -> Objects:
-        if self.min_score is not None:
-            return found[found.scores >= self.min_score]
-        everything = self.format in LEADERBOARD_FORMATS and not for_people
-        return found if everything else self.model.confident(found)
+        everything = self.format in LEADERBOARD_FORMATS and self.min_score is None
+        return (
+            found if everything and not for_people else self.model.confident(found, self.min_score)
+        )
 
     def _file_of(self, image: Path) -> str:
         return f"{image.name}.txt" if self.format == "xview" else f"{image.stem}.{self.format}"
@@ -75,9 +75,7 @@ class Output:
             elif self.format == "xview":
                 xview.write_detections(path, self.kept(found), classes)
             if self.draw:
-                with open_raster(
-                    image, self.bands or self.model.detector.preprocessing.bands
-                ) as raster:
+                with self.model.detector.opened(image, self.bands) as raster:
                     shown = self.kept(found, for_people=True)
                     write_pictures(
                         scratch / PICTURES, image.stem, raster, shown, classes, scores=True
@@ -136,13 +134,3 @@ class Prediction(dict[str, Objects]):
         for image, found in zip(images, self.values(), strict=True):
             output.write_image(image, found)
         output.write_all(self)
-
-
-class SomeImagesFailed(InputError):
-    """The other images were finished and written, and are in ``result``."""
-
-    def __init__(self, failures: dict[str, str], result: Prediction) -> None:
-        count = f"{len(failures)} of {len(failures) + len(result)} images failed"
-        again = f"{count}. The same command will try only those again:"
-        super().__init__("\n".join([*[again] * bool(result), *failures.values()]))
-        self.failures, self.result = failures, result

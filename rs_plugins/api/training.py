@@ -23,6 +23,7 @@ from rs_plugins.errors import InputError
 from rs_plugins.formats.labels import Scene, classes_of, spelt_as
 from rs_plugins.formats.objects import Objects
 from rs_plugins.formats.outputs import refuse_to_replace, staged
+from rs_plugins.scoring.counting import CountReport
 from rs_plugins.scoring.plots import plot_training
 from rs_plugins.scoring.report import Report
 
@@ -43,7 +44,7 @@ def train(
     amp: bool = False,
     options: Mapping[str, Any] | None = None,
     launcher: str = "none",
-) -> Report | None:
+) -> Report | CountReport | None:
     """Train, and leave ``model.pth``, ``metrics.json`` and ``training.png`` in the work folder.
 
     Args:
@@ -86,7 +87,11 @@ def train(
     configs.spare_undersampled(cfg)
     configs.use_scene_validation(cfg)
     resolution = fitting.note_images(cfg, scenes["train"])
-    fitting.fit_scale(cfg, Objects.joined([scene.objects(classes) for scene in scenes["train"]]))
+    objects = Objects.joined([scene.objects(classes) for scene in scenes["train"]])
+    if objects.are_points and "density_head" not in cfg.model:
+        raise InputError("These labels are points, which teach no boxes. Use a config that counts.")
+    fitting.fit_scale(cfg, objects)
+    fitting.check_validation(cfg, scenes["val"])
     starting_point = None
     if start_from is not None:
         # Its weights replace ImageNet's, which then need no download.
@@ -116,13 +121,15 @@ def _scenes(
     configs.use_data(cfg, split, data)
     dataset = configs.dataset_of(cfg, split)
     dataset.bands = bands or dataset.get("bands")
-    return splits_at(dataset.data_root).named(dataset.get("split"), for_testing=split == "val")
+    scenes = splits_at(dataset.data_root).named(dataset.get("split"), for_testing=split == "val")
+    return [scene.only(dataset.only) for scene in scenes] if dataset.get("only") else scenes
 
 
 def _save_results(
     runner: SafeRunner, cfg: Config, classes: list[str], resolution: float | None
 ) -> None:
-    report: Report = runner.val_loop.metric.report
+    report = runner.val_loop.metric.report
+    points = report.operating_points if isinstance(report, Report) else {}
     # A hook that keeps averaged weights swaps them in here; those are the ones that were scored.
     weights = dict(state_dict=runner.bare_model.state_dict())
     runner.call_hook("before_save_checkpoint", checkpoint=weights)
@@ -133,7 +140,7 @@ def _save_results(
         classes=classes,
         preprocessing=runner.val_loop.preprocessing,
         ground_resolution=resolution,
-        score_thresholds={name: point.threshold for name, point in report.operating_points.items()},
+        score_thresholds={name: point.threshold for name, point in points.items()},
     )
     history = runner.message_hub.log_scalars.get("train/loss")
     with staged(Path(runner.work_dir)) as scratch:
@@ -155,7 +162,7 @@ def test(
     bands: Sequence[int] | None = None,
     options: Mapping[str, Any] | None = None,
     launcher: str = "none",
-) -> Report | None:
+) -> Report | CountReport | None:
     """Score a ``model.pth`` or a training checkpoint on ``val``; see :func:`train`."""
     cfg = configs.read_config(config, options)
     file = with_config(cfg, Path(checkpoint))
@@ -169,5 +176,5 @@ def test(
     with DefaultScope.overwrite_default_scope(file.scope):
         dataset = DATASETS.build(dict(configs.dataset_of(cfg, "val"), classes=classes, pipeline=[]))
         metric = METRICS.build(cfg.val_evaluator)
-    validate(Model(file, Path(checkpoint)).detector, dataset, metric)
+    validate(Model(file, Path(checkpoint)).scene_model, dataset, metric)
     return metric.report

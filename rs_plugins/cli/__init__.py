@@ -7,18 +7,30 @@ import sys
 from collections.abc import Sequence
 
 from rs_plugins import __version__
-from rs_plugins.cli import check, convert, demo, env, merge, predict, score, submit, test, train
+from rs_plugins.cli import (
+    check,
+    convert,
+    count,
+    demo,
+    env,
+    merge,
+    predict,
+    score,
+    submit,
+    test,
+    train,
+)
 from rs_plugins.errors import RsPluginsError
 
 COMMANDS = {
     module.__name__.rpartition(".")[2]: module
-    for module in (demo, train, test, predict, merge, score, submit, check, convert, env)
+    for module in (demo, train, test, predict, count, merge, score, submit, check, convert, env)
 }
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
-        prog="rs-plugins", description="Find objects in aerial and satellite images."
+        prog="rs-plugins", description="Find and count objects in aerial and satellite images."
     )
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True)

@@ -38,6 +38,35 @@ def add_bands_argument(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_scene_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("checkpoint", type=Path, help="the model.pth that training left")
+    parser.add_argument("images", type=Path, nargs="+", metavar="IMAGE_OR_DIR")
+    parser.add_argument("--out", type=Path, required=True, metavar="DIR")
+    parser.add_argument(
+        "--config", type=Path, help="for a stock MMRotate or MMDetection checkpoint"
+    )
+    parser.add_argument(
+        "--min-score", type=share, metavar="S", help="keep detections from this score up"
+    )
+    parser.add_argument(
+        "--gsd",
+        type=float,
+        metavar="METRES",
+        help="the ground resolution, in place of the images' own",
+    )
+    add_bands_argument(parser)
+    parser.add_argument("--tile-size", type=int, metavar="PIXELS", help="default: the model's")
+    parser.add_argument("--tile-overlap", type=int, metavar="PIXELS")
+    parser.add_argument("--overwrite", action="store_true", help="replace an earlier run's files")
+
+
+def scene_arguments(args: argparse.Namespace) -> dict[str, Any]:
+    options = {
+        key: value for key, value in vars(args).items() if key not in ("command", "checkpoint")
+    }
+    return options | dict(launcher=launcher_in_use())
+
+
 def add_config_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--data", type=Path, metavar="DIR", help="images and labels, in any usual format"

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, TextIO
 
 if TYPE_CHECKING:
+    from rs_plugins.scoring.counting import CountReport
     from rs_plugins.scoring.report import Report
 
 
@@ -18,31 +19,18 @@ def print_table(rows: Sequence[Sequence[str]], results: TextIO) -> None:
 
 
 def print_report(
-    report: "Report | None", results: TextIO, as_json: bool = False, thresholds: bool = True
+    report: "Report | CountReport | None",
+    results: TextIO,
+    as_json: bool = False,
+    thresholds: bool = True,
 ) -> None:
     if report is None:
         return
     if as_json:
         print(json.dumps(report.as_dict(thresholds)), file=results)
         return
-    points = report.operating_points
-    rows = [["class", "AP", "objects", "threshold", "precision", "recall"]]
-    rows += [
-        [
-            name,
-            f"{curve.average_precision:.4f}",
-            str(curve.objects),
-            *(f"{value:.3f}" for value in points.get(name, ())),
-        ]
-        for name, curve in report.curves.items()
-    ]
-    means = {f"mAP {group}": value for group, value in report.group_ap.items()}
-    rows += [
-        [name, f"{value:.4f}"]
-        for name, value in {**report.extras, **means, "mAP": report.mean_ap}.items()
-    ]
-    print_table(rows, results)
-    for name, count in report.unlabelled.items():
+    print_table(report.table(), results)
+    for name, count in getattr(report, "unlabelled", {}).items():
         print(
             f"{name} has {count} detections but no labels to find, and is not in the mean.",
             file=results,

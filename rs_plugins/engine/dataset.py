@@ -65,6 +65,7 @@ class SceneDataset(BaseDataset):
             and otherwise ``train``, or ``val`` in test mode.
         classes: The class names, in the model's order. By default those of ``metainfo``, or else
             the names in the labels, sorted. A label of any other class is an error.
+        only: Leave out the objects of all classes but these.
         bands: Those to read as red, green and blue, or one as grey, counted from 1.
         tile_size: Makes each tile of a larger scene a sample, at a fresh position each time.
             ``LoadScene`` then reads only that tile.
@@ -92,6 +93,7 @@ class SceneDataset(BaseDataset):
         metainfo: dict[str, Any] | None = None,
         *,
         split: str | None = None,
+        only: Sequence[str] | None = None,
         bands: Sequence[int] | None = None,
         whole_size: int | None = None,
         scales: Sequence[float] = (1.0,),
@@ -104,13 +106,14 @@ class SceneDataset(BaseDataset):
             raise InputError("SceneDataset needs positive scales, and shares between 0 and 1.")
         splits = splits_at(data_root)
         self.scenes = splits.named(split, kwargs.get("test_mode", False))
+        self.scenes = [scene.only(only) for scene in self.scenes] if only else self.scenes
         self.whole_scenes = splits.dataset.whole_scenes
         self.tile_size, self.tile_overlap, self.whole_size = tile_size, tile_overlap, whole_size
         self.max_repeats, self.balance, self.background = max_repeats, balance, background
         self.bands, self.scales = bands, scales
         self.ignore_difficult, self.upright = ignore_difficult, upright
         self.classes = tuple(
-            configured_classes(classes, metainfo) or classes_of(splits.dataset.scenes)
+            configured_classes(classes or only, metainfo) or classes_of(splits.dataset.scenes)
         )
         self.objects = [scene.objects(self.classes) for scene in self.scenes]
         counts = np.bincount(Objects.joined(self.objects).labels, minlength=len(self.classes))

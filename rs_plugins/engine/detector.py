@@ -2,19 +2,16 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
-import torch
-from mmdet.structures import DetDataSample
 from torch import nn
 
 from rs_plugins.engine.caps import Caps
+from rs_plugins.engine.scene_model import SceneModel
 from rs_plugins.errors import InputError
 from rs_plugins.formats.objects import Objects
-from rs_plugins.formats.raster import Pixels, open_raster
+from rs_plugins.formats.raster import Pixels
 from rs_plugins.models.common.boxes import as_quads
 from rs_plugins.scenes.detection import detect_scene
 from rs_plugins.scenes.preprocessing import Preprocessing
@@ -34,12 +31,11 @@ def objects_of(instances: Any) -> Objects:
     )
 
 
-class Detector:
+class Detector(SceneModel):
     def __init__(self, model: nn.Module, preprocessing: Preprocessing) -> None:
         self.proposal_label: int | None = None
         """If set, the RPN's proposals are reported too, as objects of this class."""
-        self.model: Any = model.eval()
-        self.preprocessing = preprocessing
+        super().__init__(model, preprocessing)
         self.caps = Caps(model)
 
     def __call__(
@@ -61,22 +57,6 @@ class Detector:
             advance=advance,
         )
 
-    def in_file(
-        self,
-        path: Path,
-        resolution: float | None,
-        bands: Sequence[int] | None = None,
-        **options: Any,
-    ) -> Objects:
-        """``bands`` replace the model's own choice, and are trusted to fit it."""
-        with open_raster(path, bands or self.preprocessing.bands) as raster:
-            if not bands:
-                self.preprocessing.check_bands(raster)
-            try:
-                return self(raster, resolution, **options)
-            except InputError as error:
-                raise InputError(f"{path}: {error}") from None
-
     def detect_tiles(self, tiles: list[np.ndarray]) -> list[Objects]:
         results = []
         for tile, (found, proposals) in zip(tiles, self._forward(tiles), strict=True):
@@ -88,22 +68,11 @@ class Detector:
             results.append(Objects.joined([found, proposals]))
         return results
 
-    @torch.no_grad()
     def _forward(self, tiles: list[np.ndarray]) -> list[tuple[Objects, Objects]]:
         """Each tile's detections, and its proposals if they are wanted."""
-        shape = tiles[0].shape[:2]
-        # The model is told of no resizing: MMRotate undoes it wrongly when the two factors differ.
-        about = dict(img_shape=shape, ori_shape=shape, scale_factor=(1.0, 1.0))
-        batch = dict(
-            inputs=[
-                torch.from_numpy(cv2.cvtColor(tile, cv2.COLOR_RGB2BGR)).permute(2, 0, 1)
-                for tile in tiles
-            ],
-            data_samples=[DetDataSample(metainfo=about) for _ in tiles],
-        )
         proposals = [Objects.of()] * len(tiles)
         with self._noting(proposals):
-            samples = self.model.test_step(batch)
+            samples = self.test_step(tiles)
         return list(
             zip([objects_of(each.pred_instances) for each in samples], proposals, strict=True)
         )

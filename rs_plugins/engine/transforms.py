@@ -44,10 +44,14 @@ class LoadScene(BaseTransform):
                 for each in (window, (0, 0, results["width"], results["height"]))
             )
             objects = replace(
-                objects, difficult=objects.difficult | (in_tile < MIN_VISIBLE * in_scene)
+                objects, difficult=objects.difficult | (in_tile <= MIN_VISIBLE * in_scene)
             )
             factors = np.divide((width, height), np.subtract(window[2:], window[:2]))
-            objects = objects[in_tile > 0].shifted(-window[0], -window[1]).scaled(factors)
+            objects = (
+                objects[(in_tile > 0) | inside(objects.centres, window)]
+                .shifted(-window[0], -window[1])
+                .scaled(factors)
+            )
             results |= annotations(objects, upright)
         image = cv2.cvtColor(tile, cv2.COLOR_RGB2BGR)
         return results | dict(
@@ -109,9 +113,8 @@ class RandomView(BaseTransform):
 
         zoom = _log_uniform(self.zoom) if np.random.rand() < self.zoom_prob else 1.0
         linear = zoom * self._turn()
-        centre = self._centre(
-            np.array(window, float), self.size / zoom / 2, points[~ignored].mean(axis=1)
-        )
+        sights = (points if ignored.all() else points[~ignored]).mean(axis=1)
+        centre = self._centre(np.array(window, float), self.size / zoom / 2, sights)
         # A whole-pixel shift lets quarter turns at zoom 1 copy pixels without blurring them.
         shift = np.rint(self.size / 2 - linear @ centre)
 
@@ -120,7 +123,9 @@ class RandomView(BaseTransform):
         image = cv2.warpAffine(results["img"], warp, (self.size, self.size), borderValue=PADDING)
         quads = torch.from_numpy(points @ linear.T + shift).flatten(1)
         visible = _share_inside(quads.numpy(), (0, 0, self.size, self.size))
-        seen = visible > 0
+        # What has no area is ignored by a detector, but still counted.
+        centres = quads.view(-1, 4, 2).mean(dim=1).numpy()
+        seen = (visible > 0) | inside(centres, (0, 0, self.size, self.size))
         boxes = QuadriBoxes(quads[torch.from_numpy(seen)].float())
         if self.upright:
             boxes = boxes.convert_to("hbox")

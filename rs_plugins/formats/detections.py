@@ -113,7 +113,8 @@ def parse_table(
             return rows["name"].tolist() if named else [], rows["numbers"]
 
     # Some name holds a space, or some line is wrong.
-    names, table = [], np.empty((len(lines), columns))
+    names: list[str] = []
+    table = np.empty((len(lines), columns))
     for index, line in enumerate(lines):
         if line.strip(" \t,;"):
             where = f"{source}, line {index + 1}"
@@ -161,7 +162,8 @@ def task_file_name(class_name: str, task: int = 1) -> str:
 def task_file_text(found: Detections, label: int, task: int = 1) -> str:
     """Scores are written in full: rounding would change their order, and so the AP."""
     rows = np.flatnonzero(found.objects.labels == label)
-    images, parts = np.array(found.images, object), []
+    images = np.array(found.images, object)
+    parts: list[str] = []
     for start in range(0, len(rows), _ROWS_AT_ONCE):
         batch = found[rows[start : start + _ROWS_AT_ONCE]]
         corners = batch.objects.quads if task == 1 else batch.objects.bounds

@@ -17,6 +17,9 @@ CLOSE_UP_SIDE = 1536
 _MOST_CAPTIONS = 40
 _SUBPIXEL_BITS = 4
 
+Text = tuple[tuple[float, float] | None, str, tuple[int, ...]]
+"""Where, what and in which colour. With no place, it is a line of the legend."""
+
 
 def class_colour(label: int) -> tuple[int, ...]:
     # Steps of the golden ratio keep any number of hues apart.
@@ -30,17 +33,16 @@ def draw_objects(
 ) -> np.ndarray:
     """The RGB image with an outline on each object, and a count of each class in its colour."""
     picture = image.copy()
-    zoom = max(1.0, max(image.shape[:2]) / 1500)
-    texts = []
-    for line, label in enumerate(np.unique(objects.labels).tolist()):
+    zoom = _pen_size(image)
+    texts: list[Text] = []
+    for label in np.unique(objects.labels).tolist():
         # OpenCV puts whole coordinates at pixel centres; ours are at pixel corners.
         corners = (objects.points[objects.labels == label] - 0.5).clip(-1e6, 1e6)
         outlines = list(np.rint(corners * 2**_SUBPIXEL_BITS).astype(np.int32))
         colour = class_colour(label)
-        cv2.polylines(picture, outlines, True, colour, round(zoom), cv2.LINE_AA, _SUBPIXEL_BITS)
-        texts.append(
-            ((4 * zoom, (2 + 14 * line) * zoom), f"{classes[label]}: {len(outlines)}", colour)
-        )
+        thickness = round(zoom * (5 if objects.are_points else 1))
+        cv2.polylines(picture, outlines, True, colour, thickness, cv2.LINE_AA, _SUBPIXEL_BITS)
+        texts.append((None, f"{classes[label]}: {len(outlines)}", colour))
     if scores and len(objects) <= _MOST_CAPTIONS:
         texts += [
             ((left, max(0, top - 14 * zoom)), f"{score:.2f}", class_colour(label))
@@ -48,9 +50,18 @@ def draw_objects(
                 objects.bounds, objects.scores, objects.labels, strict=True
             )
         ]
-    canvas = Image.fromarray(picture)
+    return with_texts(picture, texts)
+
+
+def _pen_size(image: np.ndarray) -> float:
+    return max(1.0, max(image.shape[:2]) / 1500)
+
+
+def with_texts(image: np.ndarray, texts: Sequence[Text]) -> np.ndarray:
+    canvas, zoom = Image.fromarray(image), _pen_size(image)
     pen, font = ImageDraw.Draw(canvas), _font(round(12 * zoom))
-    for where, text, colour in texts:
+    for line, (where, text, colour) in enumerate(texts):
+        where = where or (4 * zoom, (2 + 14 * line) * zoom)
         pen.text(where, text, colour, font, stroke_width=round(zoom), stroke_fill="black")
     return np.array(canvas)
 

@@ -1,7 +1,8 @@
 """Finding files, and naming them as DOTA's files do."""
 
 import os
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from rs_plugins.errors import InputError
@@ -56,12 +57,14 @@ def by_name(paths: Iterable[Path]) -> dict[str, Path]:
         first = named.setdefault(path.stem, path)
         if first is not path and first.resolve() != path.resolve():
             raise InputError(f"{first} and {path} have the same name. Rename one.")
-        if len(path.stem.splitlines()) > 1:
-            raise InputError(f"{str(path)!r} has a line break in its name. Rename it.")
+        if re.search("[\n\r\ud800-\udfff]", str(path)):
+            raise InputError(
+                f"{str(path)!a} has a line break in its name, or is not UTF-8. Rename it."
+            )
     return named
 
 
-def find_images(places: Iterable[Path], excluding: Path | None = None) -> dict[str, Path]:
+def find_images(places: Iterable[Path], excluding: Sequence[Path] = ()) -> dict[str, Path]:
     """The given files and the images below the given folders, by name."""
     paths = []
     for place in places:
@@ -73,7 +76,7 @@ def find_images(places: Iterable[Path], excluding: Path | None = None) -> dict[s
                 path
                 for path in visible_files(place)
                 if is_image(path)
-                and not (excluding and path.absolute().is_relative_to(excluding.absolute()))
+                and not any(path.absolute().is_relative_to(each.absolute()) for each in excluding)
             ]
         if not found:
             raise InputError(f"{place} holds no images ({', '.join(sorted(IMAGE_SUFFIXES))}).")

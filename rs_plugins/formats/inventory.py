@@ -11,10 +11,18 @@ from rs_plugins.formats.labels import Findings, Scene
 from rs_plugins.formats.text import read_text
 
 UNSPLIT = ""
-_SPLIT = re.compile(r"(trainval|train|val|test)(?:ing|id|idation|-dev|_images|_labels)?(?:\d{4})?")
+_SPLIT = re.compile(
+    r"(trainval|train|val|test)(?:ing|id|idation|-dev|_data|_images|_labels)?(?:\d{4})?"
+)
 _IMAGE_FOLDER = re.compile(r"(?:all|jpeg|train_|val_)?images(?:-\w+)?")
 # Where an image has several label files, the first of these folders wins.
-_LABEL_FOLDERS = ("labeltxt$", "labeltxt-v|annfiles$", "oriented", "labels$", "annotations?$")
+_LABEL_FOLDERS = (
+    "labeltxt$",
+    "labeltxt-v|annfiles$",
+    "oriented",
+    "labels$|ground.?truth$",
+    "annotations?$",
+)
 NO_LABEL_FOLDER = len(_LABEL_FOLDERS)
 
 
@@ -143,4 +151,7 @@ class Inventory:
 
 
 def split_in(words: Sequence[str]) -> str:
+    # RSOC and ShanghaiTech have only this beside train_data, and report on it.
+    if "test_data" in words:
+        return "val"
     return next((found[1] for word in words if (found := _SPLIT.fullmatch(word))), UNSPLIT)

@@ -1,4 +1,4 @@
-"""Datasets whose label files each cover many images: COCO, xView and map layers."""
+"""Datasets whose label files each cover many images: COCO, xView, map layers, tables of points."""
 
 import re
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from rs_plugins.errors import InputError
-from rs_plugins.formats import coco, vectors, xview
+from rs_plugins.formats import coco, points, vectors, xview
 from rs_plugins.formats.georeference import read_georeference
 from rs_plugins.formats.inventory import Inventory, split_in
 from rs_plugins.formats.labels import Findings, LabelFile, Scene
@@ -23,7 +23,7 @@ class LabelCollections:
     def read(self) -> dict[str, list[Scene]]:
         inventory = self.inventory
         found: dict[str, dict[str, Scene]] = {}
-        for path in inventory.candidates(".json", ".geojson", *vectors.SIGNATURES):
+        for path in inventory.candidates(".json", ".geojson", ".csv", *vectors.SIGNATURES):
             split = inventory.split_of(path) or split_in(re.split(r"[\W_]+", path.stem.lower()))
             with self.findings.catching():
                 for scene in self._scenes_in(path, split):
@@ -45,6 +45,9 @@ class LabelCollections:
         if path.suffix.lower() in vectors.SIGNATURES:
             yield from self._on_map(list(vectors.read_layers(path)), path, split)
             return
+        if path.suffix.lower() == ".csv":
+            yield from self._in_table(points.read_csv_of_many(path), path, split)
+            return
         text = read_text(path, MAX_JSON_BYTES)
         is_xview, is_coco = '"bounds_imcoords"' in text, '"annotations"' in text
         if not is_xview and not is_coco and '"features"' in text:
@@ -58,6 +61,20 @@ class LabelCollections:
                     self.findings.note("Labelled images that are missing, left out", scene.name)
                 else:
                     self.findings.fault(str(self.inventory.missing_image(scene.name, path)))
+
+    def _in_table(self, labels: dict[str, LabelFile], path: Path, split: str) -> Iterator[Scene]:
+        """An image with no rows, in a folder of images that have some, shows no objects."""
+        homes = {name: self.inventory.home_of(name, split) for name in labels}
+        for name, home in homes.items():
+            if home is None and self.need_images:
+                self.findings.fault(str(self.inventory.missing_image(name, path)))
+            else:
+                yield Scene(name, None, path, labels[name])
+        # A table for one split says nothing of other images that share its folder.
+        for home in {home for home in homes.values() if home is not None and split in ("", home)}:
+            for name in self.inventory.images[home].keys() - labels.keys():
+                self.findings.note("Images with no labels, taken to show no objects", name)
+                yield Scene(name, None, path, LabelFile.of())
 
     def _on_map(self, layers: list[vectors.Layer], path: Path, split: str) -> Iterator[Scene]:
         """A file labels the image of its own name, or else every image of its split."""

@@ -1,15 +1,16 @@
-"""Datasets with a label file for each image: DOTA, YOLO and the XML formats."""
+"""Datasets with a label file for each image: DOTA, YOLO, the XML formats, and points."""
 
 import re
 from pathlib import Path
 
 from rs_plugins.errors import InputError
-from rs_plugins.formats import dota, voc, yolo
+from rs_plugins.formats import dota, points, voc, yolo
 from rs_plugins.formats.inventory import NO_LABEL_FOLDER, Inventory
 from rs_plugins.formats.labels import Findings, LabelFile, Scene
 from rs_plugins.formats.raster import image_size
 from rs_plugins.formats.text import read_text
 
+_READERS = {".xml": voc.read_labels, ".mat": points.read_mat, ".csv": points.read_csv}
 _NOT_LABELS = re.compile(r"classes|readme.*|licen[cs]e|notes|labels|train|val|trainval|test")
 
 
@@ -20,15 +21,20 @@ class LabelFiles:
         self._class_lists: dict[Path, dict[int, str] | None] = {}
         # split -> name -> its files, the preferred one first
         self._files: dict[str, dict[str, list[Path]]] = {}
-        for path in sorted(inventory.candidates(".txt", ".xml"), key=inventory.rank):
+        for path in sorted(
+            inventory.candidates(".txt", ".xml", ".mat", ".csv"), key=inventory.rank
+        ):
             split = inventory.split_of(path)
+            name = path.stem.removeprefix("GT_") if path.suffix.lower() == ".mat" else path.stem
             if split not in inventory.images:
-                split = inventory.home_of(path.stem, split) or split
-            paired = path.stem in inventory.images.get(split, ())
+                split = inventory.home_of(name, split) or split
+            paired = name in inventory.images.get(split, ())
+            if path.suffix.lower() == ".csv" and not paired:
+                continue
             if not {"meta", "imagesets"} & set(inventory.folders_of(path)) and (
                 paired or not _NOT_LABELS.fullmatch(path.stem.lower())
             ):
-                self._files.setdefault(split, {}).setdefault(path.stem, []).append(path)
+                self._files.setdefault(split, {}).setdefault(name, []).append(path)
 
     @property
     def are_certain(self) -> bool:
@@ -75,8 +81,8 @@ class LabelFiles:
         return [scenes[name] for name in sorted(scenes)]
 
     def _read(self, path: Path, image: Path | None) -> LabelFile:
-        if path.suffix.lower() == ".xml":
-            return voc.read_labels(path)
+        if reader := _READERS.get(path.suffix.lower()):
+            return reader(path)
         text, manifest = read_text(path), self.inventory.manifest
         if not yolo.recognises(text, manifest is not None):
             return dota.parse_labels(text, path)

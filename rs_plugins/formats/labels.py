@@ -4,7 +4,7 @@ import logging
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -59,6 +59,14 @@ class Scene:
         if self.image is None:
             raise InputError(f"{self.label_path} labels the image {self.name}, which is missing.")
         return self.image
+
+    def only(self, classes: Sequence[str]) -> "Scene":
+        """Without the objects of other classes."""
+        labels, names = self.labels, self.labels.names
+        rows = [row for row, name in enumerate(names) if spelt_as(classes, name) in classes]
+        quads, flags = labels.objects.quads[rows], labels.objects.difficult[rows]
+        kept = LabelFile.of(quads, [names[row] for row in rows], flags, labels.ground_resolution)
+        return replace(self, labels=kept)
 
     def objects(self, classes: Sequence[str]) -> Objects:
         """The objects, with labels that index ``classes``, in whatever letter case."""

@@ -67,6 +67,11 @@ class Objects:
     def areas(self) -> np.ndarray:
         return signed_areas(untangled(self.points))
 
+    @property
+    def are_points(self) -> bool:
+        """Labels for counting, with no extent."""
+        return bool(len(self)) and bool((self.points == self.points[:, :1]).all())
+
     def at(self, corners: np.ndarray) -> "Objects":
         """The same objects with other corners."""
         return replace(self, quads=corners.reshape(-1, 8))

@@ -2,7 +2,7 @@
 
 import itertools
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -68,21 +68,33 @@ class Pixels:
 
     def read(self, window: Window | None = None, zoom: float = 1.0) -> np.ndarray:
         """A large window is read in strips, so memory follows the size of the result."""
-        left, top, right, bottom = window = window or self.whole
+        return self._in_strips(self._read, window or self.whole, zoom)
+
+    def read_validity(self, window: Window, zoom: float = 1.0) -> np.ndarray:
+        """``(H, W)``: the share of each pixel that is not no-data."""
+        return self._in_strips(self._read_valid, window, zoom) / np.float32(255)
+
+    def _in_strips(
+        self, read: Callable[[Window], np.ndarray], window: Window, zoom: float
+    ) -> np.ndarray:
+        left, top, right, bottom = window
         width, height = zoomed_size(window, zoom)
         strips = min(height, bottom - top, (right - left) * (bottom - top) // _STRIP_PIXELS + 1)
         if strips == 1:
-            return resized(self._read(window), (width, height))
-        result = np.empty((height, width, 3), np.uint8)
+            return resized(read(window), (width, height))
+        parts = []
         rows = np.linspace(0, height, strips + 1).round().astype(int).tolist()
         for first, last in itertools.pairwise(rows):
             start, end = (top + round(row * (bottom - top) / height) for row in (first, last))
-            strip = self._read((left, min(start, end - 1), right, end))
-            result[first:last] = resized(strip, (width, last - first))
-        return result
+            strip = read((left, min(start, end - 1), right, end))
+            parts.append(resized(strip, (width, last - first)))
+        return np.concatenate(parts)
 
     def _read(self, window: Window) -> np.ndarray:
         raise NotImplementedError
+
+    def _read_valid(self, window: Window) -> np.ndarray:
+        return np.full(zoomed_size(window, 1)[::-1], 255, np.uint8)
 
 
 class ArrayPixels(Pixels):
@@ -171,6 +183,11 @@ class Raster(Pixels):
             if self._masked:
                 valid &= self.file.read_masks(self.bands[0], **where) > 0
         return np.abs(values) if np.iscomplexobj(values) else values, valid
+
+    def _read_valid(self, window: Window) -> np.ndarray:
+        left, top, right, bottom = window
+        _, valid = self._values(window=((top, bottom), (left, right)))
+        return np.multiply(valid.any(axis=0), 255, dtype=np.uint8, casting="unsafe")
 
     def _read(self, window: Window) -> np.ndarray:
         left, top, right, bottom = window

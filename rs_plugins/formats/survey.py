@@ -52,11 +52,11 @@ def note_odd_objects(scene: Scene, size: Sequence[int] | None, findings: Finding
     where = (
         scene.label_path if scene.label_path and scene.label_path.stem == scene.name else scene.name
     )
-    flat = objects.areas <= 1e-6
+    flat = (objects.areas <= 1e-6) & (not objects.are_points)
     findings.note("Degenerate boxes, which have no area and can match nothing", where, flat.sum())
     if size:
         bounds = objects.bounds
-        outside = ((bounds[:, 2:] <= 0) | (bounds[:, :2] >= size)).any(axis=1) & ~flat
+        outside = ((bounds[:, 2:] < 0) | (bounds[:, :2] > size)).any(axis=1) & ~flat
         findings.note("Objects wholly outside their image", where, outside.sum())
 
 

@@ -68,7 +68,7 @@ def parse_geojson(text: str, path: Path) -> Layer:
     shapes = np.array(geometries, object)
     if crs is None and np.abs(shapely.get_coordinates(shapes)).max(initial=0) <= 360:
         crs = LONGITUDE_LATITUDE
-    keys = {key for each in properties for key in each} & {*CLASS_FIELDS, "difficult"}
+    keys = {key for each in properties for key in each} & {*CLASS_FIELDS, "difficult", "zone", "id"}
     fields: dict[str, Sequence[Any]] = {key: [each.get(key) for each in properties] for key in keys}
     return Layer(path, path.stem, shapes, fields, None if crs is None else str(crs))
 

@@ -56,6 +56,9 @@ def read_manifest(path: Path) -> Manifest | None:
                     base / each for base in bases for each in (entry.removeprefix("../"), entry)
                 )
                 if place := next(filter(_exists, options), None):
+                    # One spelling for each file, however the entry reaches it.
+                    if place.is_absolute() and place.is_relative_to(path.parent.absolute()):
+                        place = path.parent / place.relative_to(path.parent.absolute())
                     places.setdefault(split, []).append(place)
     return Manifest(path, classes, places)
 

@@ -1,5 +1,6 @@
 """The one path from a scene's pixels to its objects, for validation and prediction alike."""
 
+import logging
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
@@ -62,15 +63,17 @@ def detect_scene(
 def _batches(
     scene: Pixels, windows: np.ndarray, zoom: float, pixels: int, done: Callable[[], object]
 ) -> Iterator[dict[int, np.ndarray]]:
-    batch = {}
+    batch, shown = {}, False
     for index, window in enumerate(windows.tolist()):
         tile = scene.read(window, zoom)
         if not scene.has_no_data or tile.any():
-            batch[index] = tile
+            batch[index], shown = tile, True
         if batch and ((len(batch) + 1) * tile[..., 0].size > pixels or index == len(windows) - 1):
             yield batch
             batch = {}
         done()
+    if not shown:
+        logging.getLogger(__name__).warning(f"{getattr(scene, 'path', 'A scene')} is all no-data.")
 
 
 def _in_scene(objects: Objects, view: View, shape: Sequence[int], window: np.ndarray) -> Objects:

@@ -72,18 +72,19 @@ def merge_folders(
     earlier += xview.detection_files(out).values()
     if not overwrite:
         refuse_to_replace(earlier, "Choose another --out, or pass --overwrite.")
-    runs, tasks = zip(*map(read_folder, folders), strict=True)
-    if len(set(tasks)) > 1:
-        raise InputError(
-            "Some of the folders hold oriented boxes and some horizontal. Merge one kind."
-        )
-    found = merge(runs, iou_threshold, voting)
+    # Each task is merged on its own, if a folder has the files of both.
+    tasks = {task for folder in folders for task in task_files(folder)}
+    if tasks and any(task_files(folder).keys() != tasks for folder in folders):
+        odd = next(folder for folder in folders if task_files(folder).keys() != tasks)
+        raise InputError(f"{odd} lacks the kind of Task files that the other folders hold.")
     with staged(out) as scratch:
-        if task_files(folders[0]):
-            write_detections(scratch, found, tasks[0])
-        else:
-            for name, objects in found.by_image().items():
-                xview.write_detections(scratch / f"{name}.tif.txt", objects, found.classes)
+        for task in sorted(tasks, reverse=True) or [2]:
+            found = merge([read_folder(each, task)[0] for each in folders], iou_threshold, voting)
+            if tasks:
+                write_detections(scratch, found, task)
+            else:
+                for name, objects in found.by_image().items():
+                    xview.write_detections(scratch / f"{name}.tif.txt", objects, found.classes)
         written = {out / path.name for path in scratch.iterdir()}
     for path in set(earlier) - written:
         path.unlink()

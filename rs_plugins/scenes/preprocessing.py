@@ -1,5 +1,6 @@
 """How a scene reaches a model: its bands, its scale and its tiles."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -51,6 +52,8 @@ class Preprocessing:
             )
 
     def zoom_for(self, width: int, height: int, resolution: float | None) -> float:
+        if resolution is not None and not 0 < resolution < math.inf:
+            raise InputError(f"A ground resolution must be a positive number, not {resolution}.")
         if resolution and self.resolutions:
             finest, coarsest = self.resolutions
             factor = resolution / min(max(resolution, finest), coarsest)

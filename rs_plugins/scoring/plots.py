@@ -6,13 +6,16 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from rs_plugins.scoring.counting import CountReport
 from rs_plugins.scoring.report import Report
 
 _MOST_LEGEND_ROWS = 20
 
 
-def plot_training(path: Path, losses: np.ndarray, last_step: int, report: Report) -> None:
-    """The loss of the steps up to ``last_step``, and each class's precision against recall."""
+def plot_training(
+    path: Path, losses: np.ndarray, last_step: int, report: Report | CountReport
+) -> None:
+    """The loss of the steps up to ``last_step``, beside the last validation."""
     figure = Figure(figsize=(12, 4.5), layout="constrained")
     loss_axes, curve_axes = figure.subplots(1, 2)
     if len(losses):
@@ -20,7 +23,12 @@ def plot_training(path: Path, losses: np.ndarray, last_step: int, report: Report
         smooth = np.convolve(losses, np.ones(window) / window, "valid")
         loss_axes.plot(np.arange(last_step - len(smooth), last_step) + 1, smooth)
     loss_axes.set(xlabel="step", ylabel="loss", title="Training")
-    _draw_curves(curve_axes, report)
+    if isinstance(report, Report):
+        _draw_curves(curve_axes, report)
+    else:
+        curve_axes.axline((0, 0), slope=1, color="grey", linewidth=0.8)
+        curve_axes.scatter(report.labelled.sum(axis=1), report.counted.sum(axis=1), s=10)
+        curve_axes.set(xlabel="objects", ylabel="counted", title=f"MAE {report.total['MAE']:.2f}")
     figure.savefig(path, dpi=110, bbox_inches="tight")
 
 

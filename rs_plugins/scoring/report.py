@@ -96,3 +96,22 @@ class Report:
             **self.extras,
             **{key: value for key, value in optional.items() if value},
         )
+
+    def table(self) -> list[list[str]]:
+        points = self.operating_points
+        rows = [["class", "AP", "objects", "threshold", "precision", "recall"]]
+        rows += [
+            [
+                name,
+                f"{curve.average_precision:.4f}",
+                str(curve.objects),
+                *(f"{value:.3f}" for value in points.get(name, ())),
+            ]
+            for name, curve in self.curves.items()
+        ]
+        means = {f"mAP {group}": value for group, value in self.group_ap.items()}
+        rows += [
+            [name, f"{value:.4f}"]
+            for name, value in {**self.extras, **means, "mAP": self.mean_ap}.items()
+        ]
+        return rows

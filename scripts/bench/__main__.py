@@ -26,6 +26,7 @@ OPS = {
     "assigner": cpu_ops.assigner,
     "deform-conv": cpu_ops.deform_conv,
     "loss": cpu_ops.loss,
+    "density": cpu_ops.density,
 }
 FILES = {"devkit": files.devkit, "loading": files.loading, "scale": files.scale}
 PARTS = [*OPS, "accelerate", *FILES]

@@ -13,9 +13,11 @@ import torchvision
 from mmdet.models.losses import FocalLoss
 from mmengine.registry import TASK_UTILS
 from mmengine.structures import InstanceData
+from scipy.ndimage import gaussian_filter
 from torch import Tensor
 
 from rs_plugins import ops
+from rs_plugins.models.aspdnet.targets import density_target
 from rs_plugins.models.rfl.loss import ReducedFocalLoss
 from scripts.bench import deformable
 from scripts.bench import workloads as w
@@ -195,4 +197,16 @@ def loss(table: Table, _: Tensor) -> None:
     table.show("Reduced Focal Loss and backward, 196,416 x 15", "rs-plugins", ours)
     table.show(
         "", "mmdet's focal loss", theirs, f"1 / {ratio:.2f}", verdict("1 / 1.2", ratio <= 1.2)
+    )
+
+
+def density(table: Table, _: Tensor) -> None:
+    points, labels = 1024 * torch.rand(10_000, 2), torch.zeros(10_000, dtype=torch.long)
+    dots = np.histogram2d(*points.T.numpy(), 1024)[0].astype(np.float32)
+    table.compare(
+        "density target, 10,000 points on a 1024 tile",
+        lambda: density_target(points, labels, (1, 128, 128), (1024, 1024), 8, 15),
+        {"one scipy Gaussian filter": lambda: gaussian_filter(dots, 15)},
+        lambda *_: None,
+        {"one scipy Gaussian filter": 1},
     )

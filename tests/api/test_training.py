@@ -14,6 +14,7 @@ from rs_plugins.errors import InputError
 from rs_plugins.scoring.folders import score_folder
 from tests import stock
 from tests.commands import run_command
+from tests.datasets import write_geotiff
 
 DEMO = packaged_configs() / "ape/ape_demo.py"
 
@@ -192,3 +193,11 @@ def test_two_processes_train_and_predict_as_one_would(trained, tiny_data, tmp_pa
     alone = api.test(DEMO, tmp_path / "model.pth", tiny_data).ap
     assert json.loads((tmp_path / "metrics.json").read_text())["AP"] == pytest.approx(alone)
     assert score_folder(tmp_path / "found", tiny_data).ap == pytest.approx(alone)
+
+
+def test_a_val_scene_that_the_model_would_refuse_stops_the_run_at_once(tiny_data, tmp_path):
+    data = shutil.copytree(tiny_data, tmp_path / "data")
+    write_geotiff(data / "val/images/odd.tif", np.zeros((9, 9, 6), "uint8"))
+    with pytest.raises(InputError, match=r"odd\.tif has 6 bands"):
+        api.train(DEMO, data, tmp_path / "run")
+    assert not (tmp_path / "run").exists()

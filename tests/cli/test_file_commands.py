@@ -62,6 +62,12 @@ def test_merge_votes_in_the_format_that_it_is_given(tmp_path, name, lines, fused
     assert (tmp_path / "out" / name).read_text() == fused + "\n"
 
 
+def test_merge_loses_neither_task(tmp_path):
+    files = {"Task1_ship.txt": f"a 0.5 {square(0)}\n", "Task2_ship.txt": "a 0.25 0.0 0.0 9.0 9.0\n"}
+    assert call("merge", write_files(tmp_path / "in", files), "--out", tmp_path / "out") == 0
+    assert {path.name: path.read_text() for path in tmp_path.glob("out/*")} == files
+
+
 @pytest.mark.realdata
 def test_merge_keeps_what_the_devkit_keeps(shared, tmp_path):
     assert call("merge", shared / "data/dota_detections/tiles", "--out", tmp_path) == 0

@@ -5,6 +5,7 @@ import math
 import os
 import random
 import re
+from pathlib import Path
 
 import numpy as np
 import pyogrio
@@ -264,3 +265,9 @@ def test_nwpu_in_coco_and_in_yolo(shared, tmp_path):
     for old, new in zip(read_scenes(shared / "data/nwpu"), read_scenes(tmp_path), strict=True):
         assert (old.name, old.labels.names) == (new.name, new.labels.names)
         assert np.abs(old.labels.objects.quads - new.labels.objects.quads).max() < 1e-5
+
+
+def test_a_yaml_file_may_give_absolute_folders(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    manifest = YAML.replace("train: images", f"train: {tmp_path}/set/images")
+    assert_the_two_objects(dataset(Path("set"), {"labels/a.txt": YOLO, "data.yaml": manifest}))

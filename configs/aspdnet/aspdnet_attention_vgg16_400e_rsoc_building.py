@@ -1,0 +1,3 @@
+_base_ = "aspdnet_vgg16_400e_rsoc_building.py"
+
+model = dict(density_head=dict(dilations=[2], deformable=False))

@@ -1,0 +1,1 @@
+"""ASPDNet (Gao, Liu and Wang 2020): counting by a density map."""

@@ -1,0 +1,114 @@
+"""From any backbone's or neck's features to a density map for each class."""
+
+import itertools
+from collections.abc import Sequence
+
+import torch
+from mmdet.structures import DetDataSample
+from torch import Tensor, nn
+
+from rs_plugins.errors import InputError
+from rs_plugins.models.aspdnet.layers import Attention, DeformableBlock, ScalePyramid
+from rs_plugins.models.aspdnet.targets import cell_edges, density_target
+from rs_plugins.models.common.boxes import as_quads
+
+
+class DensityHead(nn.Module):
+    """Attention, a pyramid of dilations, deformable convolutions, and the L2 loss.
+
+    Args:
+        level: Which of the features to use.
+        stride: That level's.
+        pyramid_channels: Of each branch; by default ``in_channels``.
+        channels: Of the deformable convolutions.
+        sigma: Of each object's Gaussian, in the pixels that the network sees.
+        gain: The network's outputs, and the L2 loss, are in densities times this.
+        count_weight: Of an added L1 loss on each image's total count.
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        num_classes: int = 1,
+        level: int = 0,
+        stride: int = 8,
+        attention: bool = True,
+        dilations: Sequence[int] = (2, 4, 8, 12),
+        pyramid_channels: int | None = None,
+        channels: Sequence[int] = (256, 128, 64),
+        deformable: bool = True,
+        sigma: float = 15.0,
+        gain: float = 1.0,
+        count_weight: float = 0.0,
+    ) -> None:
+        super().__init__()
+        if min(sigma, gain) <= 0 or stride not in (1, 2, 4, 8, 16, 32):
+            raise InputError(
+                "DensityHead needs a positive sigma and gain, and a stride that divides 32."
+            )
+        self.level, self.stride = level, stride
+        self.sigma, self.gain, self.count_weight = sigma, gain, count_weight
+        branch = pyramid_channels or in_channels
+        widths = [branch * len(dilations), *channels]
+        self.layers = nn.Sequential(
+            Attention(in_channels) if attention else nn.Identity(),
+            ScalePyramid(in_channels, branch, dilations),
+            *(DeformableBlock(*pair, deformable) for pair in itertools.pairwise(widths)),
+        )
+        self.conv_density = nn.Conv2d(widths[-1], num_classes, 1)
+        nn.init.normal_(self.conv_density.weight, std=0.001)
+        for parameter in self.conv_density.parameters():
+            if parameter.ndim == 1:
+                nn.init.zeros_(parameter)
+
+    def forward(self, x: Sequence[Tensor]) -> Tensor:
+        """Densities, which may still be negative, and are not yet cut to the image."""
+        return self.conv_density(self.layers(x[self.level])).float() / self.gain
+
+    def _in_image(self, raw: Tensor, samples: Sequence[DetDataSample]) -> Tensor:
+        """Each cell times the share of it that is not padding."""
+        shares = []
+        for sample in samples:
+            padded = getattr(sample, "batch_input_shape", sample.img_shape)
+            if any(
+                abs(side / self.stride - cells) >= 1
+                for side, cells in zip(padded, raw.shape[2:], strict=False)
+            ):
+                raise InputError(
+                    f"DensityHead has the stride {self.stride}, but level {self.level} has "
+                    f"{tuple(raw.shape[2:])} cells for {tuple(padded[:2])} pixels. "
+                    "Correct one of them."
+                )
+            down, across = (
+                cell_edges(side, self.stride, cells, raw).diff() / self.stride
+                for side, cells in zip(sample.img_shape[:2], raw.shape[2:], strict=True)
+            )
+            shares.append(down[:, None] * across)
+        return raw * torch.stack(shares)[:, None]
+
+    def predict(self, x: Sequence[Tensor], samples: Sequence[DetDataSample]) -> Tensor:
+        """``(N, classes, rows, columns)``; never negative."""
+        return self._in_image(self(x), samples).relu()
+
+    def loss(self, x: Sequence[Tensor], samples: Sequence[DetDataSample]) -> dict[str, Tensor]:
+        raw = self._in_image(self(x), samples)
+        target = torch.stack([self.target(sample, raw.shape[1:]) for sample in samples])
+        # The loss sees the ReLU that prediction applies, but its gradient passes straight through:
+        # a cell that is stuck below zero can still rise.
+        density = raw + (raw.relu() - raw).detach()
+        losses = dict(loss_density=(self.gain * (density - target)).square().sum() / (2 * len(raw)))
+        if self.count_weight:
+            errors = (raw.relu() - target).sum(dim=(1, 2, 3))
+            losses["loss_count"] = self.count_weight * errors.abs().mean()
+        return losses
+
+    def target(self, sample: DetDataSample, shape: Sequence[int]) -> Tensor:
+        """Every object whose centre is in the image counts, though a detector would ignore it."""
+        groups = [sample.get(key) for key in ("gt_instances", "ignored_instances") if key in sample]
+        centres = torch.cat([as_quads(each.bboxes).view(-1, 4, 2).mean(dim=1) for each in groups])
+        labels = torch.cat([each.labels for each in groups])
+        size = centres.new_tensor(sample.img_shape[1::-1])
+        inside = ((centres > -1e-3) & (centres < size + 1e-3)).all(dim=1)
+        return density_target(
+            centres[inside], labels[inside], shape, sample.img_shape, self.stride, self.sigma
+        )

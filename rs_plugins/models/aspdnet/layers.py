@@ -1,0 +1,58 @@
+"""ASPDNet's three modules. Each looks only a fixed way round a cell, so tiling changes no count."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from rs_plugins.ops import DeformAlignConv2d
+
+_WINDOW = 7
+
+
+class Attention(nn.Module):
+    """CBAM's channel gate and then its spatial gate, pooling a window and not the image."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        hidden = max(8, channels // 16)
+        self.channel_gate = nn.Sequential(
+            nn.Conv2d(channels, hidden, 1), nn.ReLU(), nn.Conv2d(hidden, channels, 1)
+        )
+        self.spatial_gate = nn.Conv2d(2, 1, _WINDOW, padding=_WINDOW // 2)
+
+    def forward(self, x: Tensor) -> Tensor:
+        pooled = functional.avg_pool2d(x, _WINDOW, 1, _WINDOW // 2, count_include_pad=False)
+        # Doubled, so that an untrained gate leaves the features their size.
+        x = x * 2 * self.channel_gate(pooled).sigmoid()
+        summary = torch.cat([x.mean(dim=1, keepdim=True), x.amax(dim=1, keepdim=True)], dim=1)
+        return x * 2 * self.spatial_gate(summary).sigmoid()
+
+
+class ScalePyramid(nn.Module):
+    def __init__(self, in_channels: int, channels: int, dilations: Sequence[int]) -> None:
+        super().__init__()
+        self.branches = nn.ModuleList(
+            nn.Conv2d(in_channels, channels, 3, padding=each, dilation=each) for each in dilations
+        )
+        for weight in self.parameters():
+            if weight.ndim > 1:
+                nn.init.kaiming_normal_(weight)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.cat([branch(x) for branch in self.branches], dim=1).relu_()
+
+
+class DeformableBlock(nn.Module):
+    """A 3 x 3 convolution with learned offsets, which start at zero, and a ReLU."""
+
+    def __init__(self, in_channels: int, channels: int, deformable: bool) -> None:
+        super().__init__()
+        self.conv = DeformAlignConv2d(in_channels, channels)
+        self.conv_offset = nn.Conv2d(in_channels, 18, 3, padding=1) if deformable else None
+        for parameter in self.conv_offset.parameters() if self.conv_offset else ():
+            nn.init.zeros_(parameter)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.conv(x, offset=self.conv_offset(x) if self.conv_offset else None).relu_()

@@ -1,0 +1,46 @@
+"""The errors of counts."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+
+def _errors(differences: np.ndarray) -> dict[str, float]:
+    return dict(
+        MAE=float(np.abs(differences).mean()), RMSE=float(np.sqrt(np.square(differences).mean()))
+    )
+
+
+@dataclass(frozen=True)
+class CountReport:
+    classes: list[str]
+    counted: np.ndarray
+    """``(images, classes)``"""
+    labelled: np.ndarray
+
+    @property
+    def total(self) -> dict[str, float]:
+        """MAE and RMSE of each image's count of all classes together."""
+        return _errors((self.counted - self.labelled).sum(axis=1))
+
+    @property
+    def by_class(self) -> dict[str, dict[str, float]]:
+        return dict(zip(self.classes, map(_errors, (self.counted - self.labelled).T), strict=True))
+
+    def as_dict(self, thresholds: bool = False) -> dict[str, Any]:
+        return dict(**self.total, by_class=self.by_class)
+
+    def table(self) -> list[list[str]]:
+        columns = (
+            [*self.labelled.sum(axis=0), self.labelled.sum()],
+            [*self.counted.sum(axis=0), self.counted.sum()],
+        )
+        rows = zip([*self.by_class.items(), ("all together", self.total)], *columns, strict=True)
+        return [
+            ["class", "MAE", "RMSE", "objects", "counted"],
+            *(
+                [name, f"{each['MAE']:.3f}", f"{each['RMSE']:.3f}", f"{true:.0f}", f"{found:.1f}"]
+                for (name, each), true, found in rows
+            ),
+        ]
