@@ -21,6 +21,7 @@ NAMES = {
         "Float32RPNHead": "models.rfl.faster_rcnn",
         "FoldedResNet": "models.common.folded_resnet",
         "HorizontalToOrientedHead": "models.dfsnet.heads",
+        "ORSIm": "models.orsim.detector",
         "ReceptiveFieldAdaptiveModule": "models.dfsnet.layers",
         "ReceptiveFieldAdaptiveNeck": "models.dfsnet.layers",
         "ReducedFocalLoss": "models.rfl.loss",

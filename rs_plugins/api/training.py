@@ -3,26 +3,27 @@
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from mmengine.config import Config
 from mmengine.dist import is_main_process
 from mmengine.registry import DATASETS, METRICS, DefaultScope
 
-from rs_plugins.api import configs, fitting
+from rs_plugins.api import boosted_training, configs, fitting
 from rs_plugins.api.configs import PathLike
 from rs_plugins.api.fine_tuning import StartingPoint
 from rs_plugins.api.model import Model, with_config
 from rs_plugins.api.model_file import ModelFile
 from rs_plugins.api.processes import join_group
-from rs_plugins.engine.dataset import reading_labels_once, splits_at
-from rs_plugins.engine.loop import validate
+from rs_plugins.engine.dataset import configured_classes, reading_labels_once, splits_at
+from rs_plugins.engine.loop import for_scenes, validate
 from rs_plugins.engine.runner import LAST_CHECKPOINT, FiniteLossHook, SafeRunner
 from rs_plugins.errors import InputError
 from rs_plugins.formats.labels import Scene, classes_of, spelt_as
 from rs_plugins.formats.objects import Objects
 from rs_plugins.formats.outputs import refuse_to_replace, staged
+from rs_plugins.scenes.preprocessing import Preprocessing
 from rs_plugins.scoring.counting import CountReport
 from rs_plugins.scoring.plots import plot_training
 from rs_plugins.scoring.report import Report
@@ -66,15 +67,64 @@ def train(
     cfg = configs.read_config(config, options)
     folder = Path(work_dir or cfg.get("work_dir") or Path("work_dirs", Path(config).stem))
     resume = resume or cfg.get("resume", False)
-    if not overwrite and not (resume and (folder / LAST_CHECKPOINT).exists()):
-        earlier = (folder / name for name in (MODEL, LAST_CHECKPOINT, METRICS_FILE, PLOT))
+    checkpoint = boosted_training.CHECKPOINT if "boosting" in cfg else LAST_CHECKPOINT
+    if not overwrite and not (resume and (folder / checkpoint).exists()):
+        earlier = (folder / name for name in (MODEL, checkpoint, METRICS_FILE, PLOT))
         refuse_to_replace(
             earlier, "Pass --resume to go on, --overwrite to start again, or another --work-dir."
         )
-
-    bands = bands or configs.dataset_of(cfg, "train").get("bands")
     if trainval:
         configs.dataset_of(cfg, "train").split = "trainval"
+    classes, scenes, resolution = _fit_to_data(cfg, data, bands)
+    cfg.work_dir, cfg.resume, cfg.launcher = str(folder), resume, launcher
+
+    if "boosting" in cfg:
+        if start_from is not None or launcher != "none":
+            raise InputError(
+                "ORSIm trains from nothing, in one process. Leave out --from and any launcher."
+            )
+        # Built first, so that a bad image stops the run at once.
+        dataset, metric = _validation(cfg, classes)
+        network = boosted_training.fit(cfg, classes, scenes, folder, resume)
+        validate(for_scenes(network, Preprocessing(**cfg.val_cfg.preprocessing)), dataset, metric)
+        outcome: _Outcome | None = _Outcome(network.state_dict(), metric.report, np.empty(0), 0)
+    else:
+        outcome = _descend(cfg, classes, start_from, amp)
+    if outcome:
+        _save_results(outcome, cfg, classes, resolution)
+    return outcome.report if outcome else None
+
+
+class _Outcome(NamedTuple):
+    weights: dict[str, Any]
+    report: Report | CountReport
+    losses: np.ndarray
+    steps: int
+
+
+def _scenes(
+    cfg: Config, split: str, data: PathLike | None, bands: Sequence[int] | None
+) -> list[Scene]:
+    configs.use_data(cfg, split, data)
+    dataset = configs.dataset_of(cfg, split)
+    dataset.bands = bands or dataset.get("bands")
+    if "boosting" in cfg and cfg.get("classes"):
+        dataset.only = configured_classes(cfg.classes, None)
+    scenes = splits_at(dataset.data_root).named(dataset.get("split"), for_testing=split == "val")
+    if not dataset.get("only"):
+        return scenes
+    known = classes_of(scenes)
+    for name in dataset.only if split == "train" else ():
+        if spelt_as(known, name) not in known:
+            raise InputError(f"The labels have no class {name!r}. Theirs are {', '.join(known)}.")
+    return [scene.only(dataset.only) for scene in scenes]
+
+
+def _fit_to_data(
+    cfg: Config, data: PathLike | None, bands: Sequence[int] | None
+) -> tuple[list[str], list[Scene], float | None]:
+    """Complete the config. Returns the classes, the training scenes and their median resolution."""
+    bands = bands or configs.dataset_of(cfg, "train").get("bands")
     scenes = {split: _scenes(cfg, split, data, bands) for split in ("train", "val")}
     if not classes_of(scenes["train"]):
         raise InputError(
@@ -92,6 +142,12 @@ def train(
         raise InputError("These labels are points, which teach no boxes. Use a config that counts.")
     fitting.fit_scale(cfg, objects)
     fitting.check_validation(cfg, scenes["val"])
+    return classes, scenes["train"], resolution
+
+
+def _descend(
+    cfg: Config, classes: list[str], start_from: PathLike | None, amp: bool
+) -> _Outcome | None:
     starting_point = None
     if start_from is not None:
         # Its weights replace ImageNet's, which then need no download.
@@ -99,10 +155,9 @@ def train(
         starting_point = StartingPoint(Path(start_from), cfg, classes)
     if amp:
         configs.use_mixed_precision(cfg)
-    cfg.work_dir, cfg.resume, cfg.launcher = str(folder), resume, launcher
     cfg.test_cfg = cfg.test_dataloader = cfg.test_evaluator = None
 
-    join_group(launcher, cfg)
+    join_group(cfg.launcher, cfg)
     runner = SafeRunner.from_cfg(cfg)
     runner.starting_weights = starting_point
     runner.register_hook(FiniteLossHook())
@@ -111,46 +166,41 @@ def train(
         runner.val_loop.run()
     if not is_main_process():
         return None
-    _save_results(runner, cfg, classes, resolution)
-    return runner.val_loop.metric.report
-
-
-def _scenes(
-    cfg: Config, split: str, data: PathLike | None, bands: Sequence[int] | None
-) -> list[Scene]:
-    configs.use_data(cfg, split, data)
-    dataset = configs.dataset_of(cfg, split)
-    dataset.bands = bands or dataset.get("bands")
-    scenes = splits_at(dataset.data_root).named(dataset.get("split"), for_testing=split == "val")
-    return [scene.only(dataset.only) for scene in scenes] if dataset.get("only") else scenes
+    # A hook that keeps averaged weights swaps them in here; those are the ones that were scored.
+    saved = dict(state_dict=runner.bare_model.state_dict())
+    runner.call_hook("before_save_checkpoint", checkpoint=saved)
+    history = runner.message_hub.log_scalars.get("train/loss")
+    losses = np.empty(0) if history is None else history.data[0]
+    return _Outcome(saved["state_dict"], runner.val_loop.metric.report, losses, runner.iter)
 
 
 def _save_results(
-    runner: SafeRunner, cfg: Config, classes: list[str], resolution: float | None
+    outcome: _Outcome, cfg: Config, classes: list[str], resolution: float | None
 ) -> None:
-    report = runner.val_loop.metric.report
+    report = outcome.report
     points = report.operating_points if isinstance(report, Report) else {}
-    # A hook that keeps averaged weights swaps them in here; those are the ones that were scored.
-    weights = dict(state_dict=runner.bare_model.state_dict())
-    runner.call_hook("before_save_checkpoint", checkpoint=weights)
     model = ModelFile(
         model=cfg.model,
         scope=cfg.get("default_scope", "mmrotate"),
-        state_dict=weights["state_dict"],
+        state_dict=outcome.weights,
         classes=classes,
-        preprocessing=runner.val_loop.preprocessing,
+        preprocessing=Preprocessing(**cfg.val_cfg.preprocessing),
         ground_resolution=resolution,
         score_thresholds={name: point.threshold for name, point in points.items()},
     )
-    history = runner.message_hub.log_scalars.get("train/loss")
-    with staged(Path(runner.work_dir)) as scratch:
+    with staged(Path(cfg.work_dir)) as scratch:
         model.write(scratch / MODEL)
         (scratch / METRICS_FILE).write_text(
             json.dumps(report.as_dict(thresholds=True), indent=2) + "\n"
         )
-        plot_training(
-            scratch / PLOT, np.empty(0) if history is None else history.data[0], runner.iter, report
-        )
+        plot_training(scratch / PLOT, outcome.losses, outcome.steps, report)
+
+
+def _validation(cfg: Config, classes: list[str]) -> tuple[Any, Any]:
+    """The dataset and the metric."""
+    with DefaultScope.overwrite_default_scope(cfg.get("default_scope", "mmrotate")):
+        dataset = DATASETS.build(dict(configs.dataset_of(cfg, "val"), classes=classes, pipeline=[]))
+        return dataset, METRICS.build(cfg.val_evaluator)
 
 
 @reading_labels_once()
@@ -166,6 +216,8 @@ def test(
     """Score a ``model.pth`` or a training checkpoint on ``val``; see :func:`train`."""
     cfg = configs.read_config(config, options)
     file = with_config(cfg, Path(checkpoint))
+    if "boosting" in cfg:
+        cfg.classes = file.classes
     labelled = classes_of(_scenes(cfg, "val", data, bands))
     configs.use_scene_validation(cfg)
     join_group(launcher, cfg)
@@ -173,8 +225,6 @@ def test(
     classes = file.classes + [
         name for name in labelled if spelt_as(file.classes, name) not in file.classes
     ]
-    with DefaultScope.overwrite_default_scope(file.scope):
-        dataset = DATASETS.build(dict(configs.dataset_of(cfg, "val"), classes=classes, pipeline=[]))
-        metric = METRICS.build(cfg.val_evaluator)
+    dataset, metric = _validation(cfg, classes)
     validate(Model(file, Path(checkpoint)).scene_model, dataset, metric)
     return metric.report

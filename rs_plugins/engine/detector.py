@@ -46,7 +46,7 @@ class Detector(SceneModel):
         advance: Callable[[float], object] = lambda share: None,
     ) -> Objects:
         """The objects in a scene, in its pixels."""
-        on_cpu = next(self.model.parameters()).device.type == "cpu"
+        on_cpu = not any(weight.is_cuda for weight in self.model.parameters())
         return detect_scene(
             scene,
             self.detect_tiles,

@@ -16,6 +16,9 @@ def plot_training(
     path: Path, losses: np.ndarray, last_step: int, report: Report | CountReport
 ) -> None:
     """The loss of the steps up to ``last_step``, beside the last validation."""
+    if not len(losses) and isinstance(report, Report):
+        plot_curves(path, report)
+        return
     figure = Figure(figsize=(12, 4.5), layout="constrained")
     loss_axes, curve_axes = figure.subplots(1, 2)
     if len(losses):

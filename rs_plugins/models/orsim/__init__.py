@@ -1,0 +1,1 @@
+"""ORSIm (Wu et al. 2019): boosted trees on rotation-invariant channels."""
