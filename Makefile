@@ -3,7 +3,9 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 MMCV := $(shell sed -n 's/^onedl-mmcv==//p' constraints.txt)
 
-.PHONY: install demo test lint bench
+LANES := lane-onedl lane-upstream lane-bare
+
+.PHONY: install demo test lint bench $(LANES)
 
 install: .venv/.project
 
@@ -11,7 +13,7 @@ demo: install
 	$(BIN)/rs-plugins demo
 
 test: install
-	$(BIN)/python -m pytest
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadgroup
 
 lint: install
 	$(BIN)/ruff check .
@@ -22,6 +24,13 @@ lint: install
 bench: install
 	$(PIP) --no-deps dotadevkit
 	$(BIN)/python -m scripts.bench $(if $(DATA),--data "$(DATA)")
+
+$(LANES): lane-%: dist/.checked
+	scripts/lane.sh $*
+
+dist/.checked: .venv/.project $(shell find rs_plugins configs .mim -name '*.py' -o -name '*.yml')
+	scripts/check_install.sh
+	touch $@
 
 .venv/.mmcv: constraints.txt
 	$(PYTHON) -m venv .venv

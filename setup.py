@@ -84,6 +84,7 @@ class BuildWithMimFiles(build_py):
         if not self.editable_mode:
             self.copy_tree(".mim/tools", f"{self.build_lib}/rs_plugins/.mim/tools")
             self.copy_tree("configs", f"{self.build_lib}/rs_plugins/.mim/configs")
+            self.copy_file("model-index.yml", f"{self.build_lib}/rs_plugins/.mim")
 
 
 setup(

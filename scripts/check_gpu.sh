@@ -16,7 +16,7 @@ fi
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 export RS_PLUGINS_SHARED=${RS_PLUGINS_SHARED:-$PWD/../shared}
-cp -r ops rs_plugins scripts tests setup.py pyproject.toml README.md "$work"
+cp -r ops rs_plugins scripts tests setup.py pyproject.toml README.md LICENSE "$work"
 cd "$work"
 rm -f rs_plugins/ops/_kernels*
 "$python" setup.py --quiet build_ext --inplace

@@ -6,7 +6,7 @@ python=${PYTHON:-$PWD/.venv/bin/python}
 
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
-cp -r ops rs_plugins tests setup.py pyproject.toml README.md "$work"
+cp -r ops rs_plugins tests setup.py pyproject.toml README.md LICENSE "$work"
 cd "$work"
 rm -f rs_plugins/ops/_kernels*
 RS_PLUGINS_CUDA_ARCH=none CFLAGS=-fsanitize=address CXXFLAGS=-fsanitize=address LDFLAGS=-fsanitize=address \

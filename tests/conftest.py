@@ -10,6 +10,18 @@ import torch
 from tests.commands import run_command
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """Tests that share a costly fixture go to the same worker."""
+    if config.pluginmanager.hasplugin("xdist"):
+        together = {item.path for item in items if "trained" in item.fixturenames}
+        for item in items:
+            group = (
+                "trained" if item.path in together else f"{item.path.parent.name}-{item.path.stem}"
+            )
+            item.add_marker(pytest.mark.xdist_group(group))
+
+
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)

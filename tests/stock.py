@@ -26,12 +26,16 @@ RTMDET = "mmrotate::rotated_rtmdet/rotated_rtmdet_tiny-3x-dota.py"
 
 
 def small_config(folder, base, changes="", imports=("rs_plugins",)):
-    """The stock config with a user's changes, narrowed so that a step takes milliseconds."""
+    """The stock config with a user's changes, narrowed."""
     path = folder / "config.py"
     path.write_text(
         f"_base_ = {base!r}\ncustom_imports = dict(imports={list(imports)})\n{changes}\n"
     )
-    config = Config.fromfile(path)
+    return narrowed(Config.fromfile(path))
+
+
+def narrowed(config):
+    """So that a step takes milliseconds."""
     model = config.model
     model.backbone.init_cfg = None
     if "depth" in model.backbone:

@@ -1,7 +1,10 @@
 # Counting on two CPU cores: rs-plugins train configs/aspdnet/aspdnet_quick.py --data DIR
 _base_ = ["../_base_/resnet50.py", "../_base_/quick.py"]
 
-_base_.backbone.out_indices = (1, 2)
+_base_.backbone.update(out_indices=(1, 2), frozen_stages=1)
+# Views that are mostly on objects would teach that objects are commoner than they are.
+_base_.train_dataloader.dataset.pipeline[1].object_prob = 0.5
+
 model = dict(
     type="DensityCounter",
     backbone=_base_.backbone,
@@ -13,8 +16,8 @@ model = dict(
         pyramid_channels=32,
         channels=(64, 48, 48),
         sigma=8,
-        gain=10,
-        count_weight=0.5,
+        loss="poisson",
     ),
 )
 val_evaluator = test_evaluator = dict(type="CountMetric")
+train_cfg = dict(max_iters=2000)

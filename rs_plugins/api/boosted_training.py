@@ -77,6 +77,7 @@ def fit(
         load_weights(model, saved["state_dict"], path)
         done = saved["done"]
     else:
+        path.unlink(missing_ok=True)
         fit_calibration(model, tiles, np.random.default_rng(seed))
     with Progress(console=Console(stderr=True), transient=True) as bar:
         for label in range(done, len(classes)):

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
 from mmengine.config import Config, ConfigDict
@@ -16,6 +17,8 @@ _DATASET_SETTINGS = ("pipeline", "indices", "test_mode", "bands", "split")
 _TILING = ("tile_size", "tile_overlap", "whole_size")
 # An image up to this size is a photograph, not a scene, whatever the size of the model's input.
 _LARGEST_PHOTOGRAPH = 1024
+_OUR_BASES = "rs_plugins::"
+_stock_base_path = Config._get_cfg_path
 
 
 def packaged_configs() -> Path:
@@ -24,11 +27,28 @@ def packaged_configs() -> Path:
     return package / ".mim/configs" if (package / ".mim").is_dir() else package.parent / "configs"
 
 
+def _located(path: PathLike) -> Path:
+    """A file, or else one of ours by its bare name."""
+    if Path(path).is_file():
+        return Path(path)
+    for packaged in packaged_configs().glob("*/*.py"):
+        if str(path) in (packaged.name, packaged.stem):
+            return packaged
+    raise InputError(f"The config {path} does not exist. Ours are in {packaged_configs()}.")
+
+
+def _base_path(base: str, filename: str) -> tuple[str, str | None]:
+    """As MMEngine's, which would also give every part of ours a scope that has no registries."""
+    if not base.startswith(_OUR_BASES):
+        return _stock_base_path(base, filename)
+    return str(packaged_configs() / base.removeprefix(_OUR_BASES)), None
+
+
 def read_config(path: PathLike, options: Mapping[str, Any] | None = None) -> Config:
-    if not Path(path).is_file():
-        raise InputError(f"The config {path} does not exist. Ours are in {packaged_configs()}.")
+    located = _located(path)
     try:
-        config = Config.fromfile(path)
+        with mock.patch.object(Config, "_get_cfg_path", staticmethod(_base_path)):
+            config = Config.fromfile(located)
         config.merge_from_dict(dict(options or {}))
     except (OSError, SyntaxError, ImportError, KeyError, NameError, TypeError) as error:
         raise InputError(f"The config {path} cannot be read: {error}") from None

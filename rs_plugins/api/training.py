@@ -67,12 +67,8 @@ def train(
     cfg = configs.read_config(config, options)
     folder = Path(work_dir or cfg.get("work_dir") or Path("work_dirs", Path(config).stem))
     resume = resume or cfg.get("resume", False)
-    checkpoint = boosted_training.CHECKPOINT if "boosting" in cfg else LAST_CHECKPOINT
-    if not overwrite and not (resume and (folder / checkpoint).exists()):
-        earlier = (folder / name for name in (MODEL, checkpoint, METRICS_FILE, PLOT))
-        refuse_to_replace(
-            earlier, "Pass --resume to go on, --overwrite to start again, or another --work-dir."
-        )
+    if not overwrite:
+        _protect_earlier_run(folder, "boosting" in cfg, resume)
     if trainval:
         configs.dataset_of(cfg, "train").split = "trainval"
     classes, scenes, resolution = _fit_to_data(cfg, data, bands)
@@ -93,6 +89,16 @@ def train(
     if outcome:
         _save_results(outcome, cfg, classes, resolution)
     return outcome.report if outcome else None
+
+
+def _protect_earlier_run(folder: Path, boosted: bool, resume: bool) -> None:
+    marker = folder / (boosted_training.CHECKPOINT if boosted else LAST_CHECKPOINT)
+    if not (resume and marker.exists()):
+        refuse_to_replace(
+            [folder / MODEL, marker, folder / METRICS_FILE, folder / PLOT],
+            ("Pass --resume to go on, " if marker.exists() else "There is nothing to resume. Pass ")
+            + "--overwrite to start again, or another --work-dir.",
+        )
 
 
 class _Outcome(NamedTuple):

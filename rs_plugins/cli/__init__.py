@@ -26,9 +26,11 @@ COMMANDS = {
     module.__name__.rpartition(".")[2]: module
     for module in (demo, train, test, predict, count, merge, score, submit, check, convert, env)
 }
+# Each comes in several builds that overwrite one another, so our install picks none.
+LEFT_TO_THE_USER = {"torch": "torch", "cv2": "opencv-python-headless"}
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="rs-plugins", description="Find and count objects in aerial and satellite images."
     )
@@ -38,8 +40,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         module.add_arguments(
             commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         )
-    args = parser.parse_args(argv)
+    return parser
 
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = build_parser().parse_args(argv)
     results = sys.stdout
     if isinstance(results, io.TextIOWrapper):
         # A class name must not end a run in a terminal that cannot show it.
@@ -50,6 +55,12 @@ def main(argv: Sequence[str] | None = None) -> int:
             return COMMANDS[args.command].run(args, results) or 0
     except (RsPluginsError, OSError) as error:
         print(f"rs-plugins: error: {error}", file=sys.stderr)
+        return 1
+    except ModuleNotFoundError as error:
+        if error.name not in LEFT_TO_THE_USER:
+            raise
+        cure = f"pip install {LEFT_TO_THE_USER[error.name]}"
+        print(f"rs-plugins: error: This needs {error.name}. Run `{cure}`.", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130

@@ -1,8 +1,14 @@
 """Reading and writing torch files without running code from them."""
 
-import contextlib
+import io
+import pickle
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from types import SimpleNamespace
+from typing import IO, Any
+from unittest import mock
 
 import torch
 from torch import nn
@@ -22,6 +28,12 @@ _LOG_HISTORY_NAMES = (
         for name in ("_reconstruct", "scalar")
     ),
 )
+_TENSOR_NAMES = (
+    "collections.OrderedDict",
+    "torch.Size",
+    "torch._utils._rebuild_parameter",
+    "torch._utils._rebuild_tensor_v2",
+)
 
 
 class _Skipped:
@@ -32,33 +44,66 @@ class _Skipped:
         pass
 
 
-def read_checkpoint(path: Path) -> dict[str, Any]:
-    """Open our files and MMEngine's with ``weights_only=True``."""
-    if not path.is_file():
-        raise InputError(f"{path} is not a file. Training leaves model.pth in its work folder.")
-    stand_ins: list[Any] = [(_Skipped, name) for name in _LOG_HISTORY_NAMES]
-    # Before 2.6 torch cannot be given stand-ins, and opens only our own files this way.
-    skipping = (
-        torch.serialization.safe_globals(stand_ins)
-        if torch.__version__ >= "2.6"
-        else contextlib.nullcontext()
+class _TensorUnpickler(pickle.Unpickler):
+    """For torch before 2.6, whose ``weights_only`` takes no stand-ins, and can be got round."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        path = f"{module}.{name}".replace("__builtin__.", "builtins.")
+        if path in _TENSOR_NAMES:
+            return super().find_class(module, name)
+        if path in (*_LOG_HISTORY_NAMES, "_codecs.encode"):
+            return _Skipped
+        raise pickle.UnpicklingError(path)
+
+
+def _unpickled(file: Any) -> Any:
+    if torch.__version__ >= "2.6":
+        stand_ins: list[Any] = [(_Skipped, name) for name in _LOG_HISTORY_NAMES]
+        with torch.serialization.safe_globals(stand_ins):
+            return torch.serialization.load(file, map_location="cpu", weights_only=True)
+    restricted = SimpleNamespace(
+        __name__="pickle",
+        Unpickler=_TensorUnpickler,
+        load=lambda *args, **options: _TensorUnpickler(*args, **options).load(),
     )
+    with warnings.catch_warnings():
+        # After this warning torch would open the file as TorchScript, which is code.
+        warnings.filterwarnings("error", "'torch.load' received a zip file")
+        return torch.serialization.load(file, "cpu", restricted, weights_only=False)
+
+
+def _tensors_in(file: str | Path | IO[bytes], *_: Any, **__: Any) -> dict[str, Any]:
     try:
-        with skipping:
-            content = torch.load(path, map_location="cpu", weights_only=True)
+        content = _unpickled(file)
     except Exception:  # A damaged file can fail in any way inside the unpickler.
         content = None
     if not isinstance(content, dict):
         raise InputError(
-            f"{path} is damaged, is not a checkpoint, or holds more than tensors and plain data, "
+            f"{file} is damaged, is not a checkpoint, or holds more than tensors and plain data, "
             "which is never loaded. Copy it again, or use the model.pth that training left."
         )
     return content
 
 
+def read_checkpoint(path: Path) -> dict[str, Any]:
+    """Our files and MMEngine's."""
+    if not path.is_file():
+        raise InputError(f"{path} is not a file. Training leaves model.pth in its work folder.")
+    return _tensors_in(path)
+
+
+@contextmanager
+def loading_only_tensors() -> Iterator[None]:
+    """For where MMEngine fetches weights itself: it would unpickle whatever they hold."""
+    with mock.patch.object(torch, "load", _tensors_in):
+        yield
+
+
 def write_checkpoint(path: Path, content: dict[str, Any]) -> None:
+    # torch's own writer reports a full disk as an internal error.
+    torch.save(content, buffer := io.BytesIO())
     with staged(path.parent) as scratch:
-        torch.save(content, scratch / path.name)
+        (scratch / path.name).write_bytes(buffer.getbuffer())
 
 
 def load_weights(model: nn.Module, weights: dict[str, Any], source: Path) -> None:

@@ -7,16 +7,22 @@ from typing import Any
 
 from mmengine.config import ConfigDict
 from mmengine.device import get_device
-from mmengine.dist import master_only
-from mmengine.hooks import Hook
+from mmengine.dist import is_main_process, master_only
+from mmengine.hooks import CheckpointHook, Hook
 from mmengine.logging import MMLogger
 from mmengine.model import MMDistributedDataParallel, is_model_wrapper, revert_sync_batchnorm
 from mmengine.runner import Runner
 from mmengine.runner.checkpoint import load_state_dict
 from torch import nn
 
-from rs_plugins.engine.checkpoints import load_weights, read_checkpoint, write_checkpoint
+from rs_plugins.engine.checkpoints import (
+    load_weights,
+    loading_only_tensors,
+    read_checkpoint,
+    write_checkpoint,
+)
 from rs_plugins.errors import InputError
+from rs_plugins.formats.outputs import remove_leftovers
 
 CHECKPOINT_VERSION = 1
 LAST_CHECKPOINT = "last_checkpoint"
@@ -34,6 +40,19 @@ _FILE_ONLY = (
 )
 
 
+def last_checkpoint(folder: Path) -> Path | None:
+    """That of the folder's latest run."""
+    if not (marker := folder / LAST_CHECKPOINT).exists():
+        return None
+    # The marker holds an absolute path, which is stale once the folder has moved.
+    named = folder / Path(marker.read_text().strip()).name
+    if named.is_file():
+        return named
+    # MMEngine writes it in place, so a kill or a full disk can leave it empty.
+    numbered = [*folder.glob("iter_*.pth"), *folder.glob("epoch_*.pth")]
+    return max(numbered, key=lambda path: path.stat().st_mtime_ns, default=None)
+
+
 class FiniteLossHook(Hook):
     """Stops a diverged run before its weights can be saved."""
 
@@ -42,11 +61,16 @@ class FiniteLossHook(Hook):
     def after_train_iter(
         self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: Any = None
     ) -> None:
-        if not math.isfinite(loss := float(outputs["loss"].detach())):
-            raise InputError(
-                f"The loss became {loss} at step {runner.iter + 1}. Lower the learning rate, "
-                "with --cfg-options optim_wrapper.optimizer.lr=..."
-            )
+        if math.isfinite(loss := float(outputs["loss"].detach())):
+            return
+        images = dict.fromkeys(str(each.get("img_path")) for each in data_batch["data_samples"])
+        kept = last_checkpoint(Path(runner.work_dir))
+        raise InputError(
+            f"The loss became {loss} at step {runner.iter + 1}, on {', '.join(images)}. "
+            + f"The last good model is {kept}. " * bool(kept)
+            + "Check those labels, or lower the learning rate with "
+            "--cfg-options optim_wrapper.optimizer.lr=..."
+        )
 
 
 class SafeRunner(Runner):
@@ -119,21 +143,34 @@ class SafeRunner(Runner):
         self.call_hook("before_save_checkpoint", checkpoint=checkpoint)
         write_checkpoint(Path(out_dir, filename), checkpoint)
 
+    def _init_model_weights(self) -> None:
+        with loading_only_tensors():
+            super()._init_model_weights()
+
     def load_or_resume(self) -> None:
-        marker = Path(self.work_dir, LAST_CHECKPOINT)
-        if self._resume and marker.exists():
-            # The marker holds an absolute path, which is stale once the folder has moved.
-            self._load_from = str(marker.with_name(Path(marker.read_text().strip()).name))
+        folder = Path(self.work_dir)
+        if self._resume and (checkpoint := last_checkpoint(folder)):
+            self._load_from = str(checkpoint)
         elif self._resume:
             self._resume = False
             self.logger.info("There is no checkpoint to resume from, so training starts afresh.")
         super().load_or_resume()
         if self.starting_weights and not self._resume:
             self.starting_weights(self.bare_model)
+        if is_main_process():
+            remove_leftovers(folder)
+            if not self._resume:
+                # Or resuming this run could go on with the one that it overwrites.
+                (folder / LAST_CHECKPOINT).unlink(missing_ok=True)
+        for hook in self.hooks:
+            # It removes the oldest before it writes the next, so one is not enough.
+            if isinstance(hook, CheckpointHook) and hook.max_keep_ckpts == 1:
+                hook.max_keep_ckpts = 2
 
     def load_checkpoint(self, filename: str, *args: Any, **kwargs: Any) -> dict[str, Any]:
         if "://" in filename:
-            return super().load_checkpoint(filename, *args, **kwargs)
+            with loading_only_tensors():
+                return super().load_checkpoint(filename, *args, **kwargs)
         checkpoint = read_checkpoint(Path(filename))
         if not self._resume:
             # As a starting point, a checkpoint may fit only in part.

@@ -4,7 +4,6 @@ import colorsys
 from collections.abc import Sequence
 from pathlib import Path
 
-import cv2
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
@@ -32,6 +31,8 @@ def draw_objects(
     image: np.ndarray, objects: Objects, classes: Sequence[str], scores: bool = False
 ) -> np.ndarray:
     """The RGB image with an outline on each object, and a count of each class in its colour."""
+    import cv2  # Here, so that `check` runs without it.
+
     picture = image.copy()
     zoom = _pen_size(image)
     texts: list[Text] = []
@@ -103,5 +104,4 @@ def write_pictures(
 
 def write_png(path: Path, image: np.ndarray) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    # imwrite cannot take every path on Windows, and reports failure only by its result.
-    path.write_bytes(cv2.imencode(".png", image[..., ::-1])[1].tobytes())
+    Image.fromarray(image).save(path, "PNG", compress_level=1)

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-import cv2
 import numpy as np
+import shapely
 from numpy.typing import ArrayLike
 
 # A box's corners in its own frame, in units of its sides, clockwise on screen.
@@ -29,9 +29,12 @@ def quad_round(outline: np.ndarray) -> np.ndarray:
 
 
 def smallest_rectangle(points: np.ndarray) -> np.ndarray:
-    # OpenCV works in float32, which is too coarse far from the origin.
-    centre, sides, degrees = cv2.minAreaRect((points - points[0]).astype(np.float32))
-    return box_corners(centre[0], centre[1], sides[0], sides[1], np.radians(degrees)) + points[0]
+    """``(4, 2)``, clockwise on screen. Points on one line give a rectangle with no width."""
+    # A line is far quicker to build than many points, and has the same hull.
+    line = shapely.linestrings(np.vstack([points, points[:1]]) - points[0])
+    corners = shapely.get_coordinates(shapely.oriented_envelope(line))
+    corners = corners[:4] if len(corners) > 2 else corners[[0, -1, -1, 0]]
+    return (corners[::-1] if signed_areas(corners[None]) < 0 else corners) + points[0]
 
 
 def _cross(first: Any, second: Any) -> Any:

@@ -1,7 +1,9 @@
 """Outputs appear whole or not at all, and only where they were asked for."""
 
+import errno
 import os
 import re
+import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -10,6 +12,7 @@ from pathlib import Path
 from rs_plugins.errors import InputError
 
 _UNSAFE = re.compile(r'[\x00-\x1f/\\:*?"<>|%]')
+_SCRATCH = ".partial-"
 
 
 def safe_file_name(text: str) -> str:
@@ -27,13 +30,26 @@ def refuse_to_replace(paths: Iterable[Path], remedy: str) -> None:
 def staged(folder: Path) -> Iterator[Path]:
     """Give a scratch folder whose files move into ``folder`` if the block ends without error."""
     folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as name:
+    with tempfile.TemporaryDirectory(prefix=_SCRATCH, dir=folder) as name:
         scratch = Path(name)
-        yield scratch
-        for file in [path for path in scratch.rglob("*") if path.is_file()]:
-            # On disk before it has its name, or a power cut could leave a short file there.
-            with file.open("rb+") as written:
-                os.fsync(written.fileno())
+        try:
+            yield scratch
+            files = [path for path in scratch.rglob("*") if path.is_file()]
+            for file in files:
+                # On disk before it has its name, or a power cut could leave a short file there.
+                with file.open("rb+") as written:
+                    os.fsync(written.fileno())
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                raise OSError(f"{folder} is full. Make room, and run this again.") from None
+            raise
+        for file in files:
             target = folder / file.relative_to(scratch)
             target.parent.mkdir(parents=True, exist_ok=True)
             file.replace(target)
+
+
+def remove_leftovers(folder: Path) -> None:
+    """The scratch folders of a run that was killed. No other may be writing to ``folder``."""
+    for scratch in folder.glob(f"{_SCRATCH}*"):
+        shutil.rmtree(scratch, ignore_errors=True)

@@ -8,7 +8,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
 import rasterio
 from rasterio.enums import ColorInterp, MaskFlags
@@ -45,6 +44,8 @@ def resized(pixels: np.ndarray, size: Sequence[int]) -> np.ndarray:
     """To ``(width, height)``. Down to a half, bilinear sampling skips no pixel, and is quicker."""
     if tuple(size) == pixels.shape[1::-1]:
         return pixels
+    import cv2  # Here, so that `check` and `score` run without it.
+
     skips = 4 * size[0] * size[1] < pixels.shape[0] * pixels.shape[1]
     return cv2.resize(pixels, size, interpolation=cv2.INTER_AREA if skips else cv2.INTER_LINEAR)
 
@@ -202,7 +203,7 @@ class Raster(Pixels):
             values = np.where(valid, values + 0.5, 0).astype(np.uint8)
         elif self.has_no_data:
             values *= valid
-        return cv2.merge(list(values) * (3 // len(values)))
+        return np.stack(list(values) * (3 // len(values)), axis=-1)
 
 
 @contextmanager

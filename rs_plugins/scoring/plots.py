@@ -35,9 +35,12 @@ def plot_training(
     figure.savefig(path, dpi=110, bbox_inches="tight")
 
 
-def plot_curves(path: Path, report: Report) -> None:
+def plot_curves(path: Path, report: Report, title: str | None = None) -> None:
+    """The title is the mAP unless one is given."""
     figure = Figure(figsize=(6, 5))
-    _draw_curves(figure.subplots(), report)
+    _draw_curves(axes := figure.subplots(), report)
+    if title is not None:
+        axes.set_title(title)
     figure.savefig(path, dpi=110, bbox_inches="tight")
 
 

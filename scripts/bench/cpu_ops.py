@@ -38,16 +38,8 @@ def _for_powerboxes(boxes: Tensor) -> np.ndarray:
 
 
 def iou(table: Table, objects: Tensor) -> None:
-    anchors, (first, second) = w.anchors((8, 16, 32, 64, 128), 4), w.all_overlapping(1000).chunk(2)
-    for work, a, b, targets in (
-        (
-            f"IoU, {len(objects)} objects x {len(anchors):,} anchors",
-            objects,
-            anchors,
-            dict(powerboxes=3, mmcv=500),
-        ),
-        ("IoU, 500 x 500, all overlapping", first, second, dict(powerboxes=20, mmcv=300)),
-    ):
+    goals = dict(powerboxes=3, mmcv=500), dict(powerboxes=20, mmcv=300)
+    for (work, (a, b)), targets in zip(w.iou_jobs(objects).items(), goals, strict=True):
         peers = dict(
             powerboxes=partial(
                 powerboxes.parallel_rotated_iou_distance, _for_powerboxes(a), _for_powerboxes(b)
@@ -60,7 +52,7 @@ def iou(table: Table, objects: Tensor) -> None:
             work, partial(ops.box_iou_rotated, a, b), peers, w.differing_overlaps, targets
         )
 
-    a, b = w.corners(first), w.corners(second)
+    a, b = w.corners(w.all_overlapping(1000)).chunk(2)
     peers = dict(
         mmcv=partial(mmcv.ops.box_iou_quadri, a, b),
         shapely=partial(_shapely_iou, a.double(), b.double()),

@@ -74,6 +74,15 @@ def in_degrees(boxes: Tensor, sign: int = 1) -> Tensor:
     return torch.cat([boxes[:, :4], sign * boxes[:, 4:].rad2deg()], 1)
 
 
+def iou_jobs(objects: Tensor) -> dict[str, tuple[Tensor, ...]]:
+    """One where few pairs touch, and one where all do."""
+    priors = anchors((8, 16, 32, 64, 128), 4)
+    return {
+        f"IoU, {len(objects)} objects x {len(priors):,} anchors": (objects, priors),
+        "IoU, 500 x 500, all overlapping": all_overlapping(1000).chunk(2),
+    }
+
+
 def torchvision_rotated_iou(first: Tensor, second: Tensor) -> dict[str, Any]:
     """The peer, if this torchvision has the op."""
     import torchvision

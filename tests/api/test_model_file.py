@@ -3,6 +3,7 @@ import torch
 
 from rs_plugins.api import load_model
 from rs_plugins.errors import InputError
+from tests.traps import Touch
 
 
 def test_it_holds_only_tensors_and_plain_data(trained):
@@ -19,14 +20,6 @@ def altered(trained, folder, change):
     change(content)
     torch.save(content, folder / "altered.pth")
     return folder / "altered.pth"
-
-
-class Touch:
-    def __init__(self, path):
-        self.path = path
-
-    def __reduce__(self):
-        return open, (str(self.path), "w")
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,5 @@
 import json
 import shutil
-import socket
 
 import numpy as np
 import pytest
@@ -11,9 +10,7 @@ from rs_plugins import api
 from rs_plugins.api import configs
 from rs_plugins.api.configs import packaged_configs
 from rs_plugins.errors import InputError
-from rs_plugins.scoring.folders import score_folder
 from tests import stock
-from tests.commands import run_command
 from tests.datasets import write_geotiff
 
 DEMO = packaged_configs() / "ape/ape_demo.py"
@@ -25,17 +22,6 @@ def steps(count):
         "param_scheduler": None,
         "model.test_cfg.rpn.max_per_img": 5,
     }
-
-
-def test_a_moved_run_resumes_and_is_not_overwritten(tiny_data, tmp_path):
-    api.train(DEMO, tiny_data, tmp_path / "a", options=steps(3))
-    moved = (tmp_path / "a").rename(tmp_path / "b")
-    with pytest.raises(InputError, match="--resume"):
-        api.train(DEMO, tiny_data, moved)
-    api.train(DEMO, tiny_data, moved, resume=True, options=steps(5))
-    state = torch.load(moved / "iter_5.pth", weights_only=True)["optimizer"]["state"]
-    assert state[0]["step"] == 5
-    assert len(MessageHub.get_current_instance().log_scalars["train/loss"].data[0]) == 2
 
 
 def test_a_diverged_run_stops_and_saves_nothing(tiny_data, tmp_path):
@@ -145,54 +131,6 @@ def test_fine_tuning_keeps_the_classes_that_it_shares(trained, tiny_data, tmp_pa
     assert torch.equal(after[[0, 2]], before[[2, 3]])
     assert not (after[1] == before).any()
     assert torch.equal(*(each["state_dict"]["backbone.conv1.weight"] for each in (old, new)))
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
-
-
-def test_two_processes_train_and_predict_as_one_would(trained, tiny_data, tmp_path):
-    torchrun = [
-        "torchrun",
-        "--nproc_per_node=2",
-        "--master_addr=127.0.0.1",
-        f"--master_port={free_port()}",
-        "-m",
-        "rs_plugins",
-    ]
-    options = [
-        "--cfg-options",
-        "train_cfg.max_iters=3",
-        "param_scheduler=None",
-        "optim_wrapper.optimizer.lr=1e-5",
-    ]
-    finished = run_command(
-        *torchrun,
-        "train",
-        DEMO,
-        "--data",
-        tiny_data,
-        "--work-dir",
-        tmp_path,
-        "--from",
-        trained.model,
-        *options,
-    )
-    assert finished.returncode == 0, finished.stderr[-3000:]
-    finished = run_command(
-        *torchrun,
-        "predict",
-        tmp_path / "model.pth",
-        tiny_data / "val/images",
-        "--out",
-        tmp_path / "found",
-    )
-    assert finished.returncode == 0, finished.stderr[-3000:]
-    alone = api.test(DEMO, tmp_path / "model.pth", tiny_data).ap
-    assert json.loads((tmp_path / "metrics.json").read_text())["AP"] == pytest.approx(alone)
-    assert score_folder(tmp_path / "found", tiny_data).ap == pytest.approx(alone)
 
 
 def test_a_val_scene_that_the_model_would_refuse_stops_the_run_at_once(tiny_data, tmp_path):

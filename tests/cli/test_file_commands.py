@@ -194,10 +194,15 @@ def untidy(tmp_path):
 
 
 def test_check_reports_a_datasets_oddities(untidy, capsys):
-    report = printed(capsys, "check", untidy, "--draw", untidy.parent / "drawn")
+    report = printed(capsys, "check", untidy)
     assert (report["images"], report["objects"]) == (3, {"Ship": 1, "ship": 3})
     expected = ["b.png", "Degenerate", "wholly outside", "'Ship' as 'ship'", "val c is train a"]
     assert all(part in problem for part, problem in zip(expected, report["problems"], strict=True))
+
+
+def test_check_draws_the_labels(untidy):
+    pytest.importorskip("cv2")
+    assert call("check", untidy, "--draw", untidy.parent / "drawn") == 0
     picture = read_image(untidy.parent / "drawn/c.png")
     assert (picture[35, 4:6] != 90).any() and (picture[35, 10] == 90).all()
 
@@ -216,7 +221,7 @@ def test_check_lists_every_fault(untidy, capsys):
 
 def test_they_need_no_openmmlab(job):
     code = (
-        "import sys; sys.modules.update(mmengine=None, mmcv=None); from rs_plugins.cli import main;"
+        "import sys; sys.modules.update(mmengine=None, cv2=None); from rs_plugins.cli import main;"
         "job = sys.argv[1]; sys.exit(main(['score', job + '/found', job + '/labels'])"
         " or main(['merge', job + '/found', '--out', job + '/m']) or main(['check', job "
         "+ '/labels'])"
@@ -224,3 +229,9 @@ def test_they_need_no_openmmlab(job):
     )
     finished = run_command(sys.executable, "-c", code, job)
     assert finished.returncode == 0, finished.stderr
+
+
+def test_drawing_without_opencv_says_how_to_get_it(untidy, capsys, monkeypatch):
+    monkeypatch.setitem(sys.modules, "cv2", None)
+    assert call("check", untidy, "--draw", untidy.parent / "drawn") == 1
+    assert "pip install opencv-python-headless" in capsys.readouterr().err

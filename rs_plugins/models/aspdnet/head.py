@@ -6,15 +6,19 @@ from collections.abc import Sequence
 import torch
 from mmdet.structures import DetDataSample
 from torch import Tensor, nn
+from torch.nn import functional
 
 from rs_plugins.errors import InputError
 from rs_plugins.models.aspdnet.layers import Attention, DeformableBlock, ScalePyramid
 from rs_plugins.models.aspdnet.targets import cell_edges, density_target
 from rs_plugins.models.common.boxes import as_quads
 
+# Where a softplus starts: about one object in 3,000 cells.
+_EMPTY = -8.0
+
 
 class DensityHead(nn.Module):
-    """Attention, a pyramid of dilations, deformable convolutions, and the L2 loss.
+    """Attention, a pyramid of dilations, deformable convolutions, and the loss.
 
     Args:
         level: Which of the features to use.
@@ -22,8 +26,8 @@ class DensityHead(nn.Module):
         pyramid_channels: Of each branch; by default ``in_channels``.
         channels: Of the deformable convolutions.
         sigma: Of each object's Gaussian, in the pixels that the network sees.
-        gain: The network's outputs, and the L2 loss, are in densities times this.
-        count_weight: Of an added L1 loss on each image's total count.
+        loss: ``l2``, the paper's; or ``poisson``, the likelihood of the targets under densities
+            that pass a softplus. That learns in far fewer steps.
     """
 
     def __init__(
@@ -38,16 +42,16 @@ class DensityHead(nn.Module):
         channels: Sequence[int] = (256, 128, 64),
         deformable: bool = True,
         sigma: float = 15.0,
-        gain: float = 1.0,
-        count_weight: float = 0.0,
+        loss: str = "l2",
     ) -> None:
         super().__init__()
-        if min(sigma, gain) <= 0 or stride not in (1, 2, 4, 8, 16, 32):
+        if sigma <= 0 or stride not in (1, 2, 4, 8, 16, 32) or loss not in ("l2", "poisson"):
             raise InputError(
-                "DensityHead needs a positive sigma and gain, and a stride that divides 32."
+                "DensityHead needs a positive sigma, a stride that divides 32, and the loss "
+                "'l2' or 'poisson'."
             )
-        self.level, self.stride = level, stride
-        self.sigma, self.gain, self.count_weight = sigma, gain, count_weight
+        self.level, self.stride, self.sigma = level, stride, sigma
+        self.poisson = loss == "poisson"
         branch = pyramid_channels or in_channels
         widths = [branch * len(dilations), *channels]
         self.layers = nn.Sequential(
@@ -57,13 +61,12 @@ class DensityHead(nn.Module):
         )
         self.conv_density = nn.Conv2d(widths[-1], num_classes, 1)
         nn.init.normal_(self.conv_density.weight, std=0.001)
-        for parameter in self.conv_density.parameters():
-            if parameter.ndim == 1:
-                nn.init.zeros_(parameter)
+        nn.init.constant_(self.conv_density.get_parameter("bias"), _EMPTY * self.poisson)
 
     def forward(self, x: Sequence[Tensor]) -> Tensor:
         """Densities, which may still be negative, and are not yet cut to the image."""
-        return self.conv_density(self.layers(x[self.level])).float() / self.gain
+        raw = self.conv_density(self.layers(x[self.level])).float()
+        return functional.softplus(raw) if self.poisson else raw
 
     def _in_image(self, raw: Tensor, samples: Sequence[DetDataSample]) -> Tensor:
         """Each cell times the share of it that is not padding."""
@@ -93,14 +96,14 @@ class DensityHead(nn.Module):
     def loss(self, x: Sequence[Tensor], samples: Sequence[DetDataSample]) -> dict[str, Tensor]:
         raw = self._in_image(self(x), samples)
         target = torch.stack([self.target(sample, raw.shape[1:]) for sample in samples])
-        # The loss sees the ReLU that prediction applies, but its gradient passes straight through:
-        # a cell that is stuck below zero can still rise.
-        density = raw + (raw.relu() - raw).detach()
-        losses = dict(loss_density=(self.gain * (density - target)).square().sum() / (2 * len(raw)))
-        if self.count_weight:
-            errors = (raw.relu() - target).sum(dim=(1, 2, 3))
-            losses["loss_count"] = self.count_weight * errors.abs().mean()
-        return losses
+        if self.poisson:
+            # Less its least value, so that a perfect map costs 0.
+            errors = raw - target + torch.xlogy(target, target) - target * (raw + 1e-20).log()
+        else:
+            # The loss sees the ReLU that prediction applies, but its gradient passes straight
+            # through: a cell that is stuck below zero can still rise.
+            errors = (raw + (raw.relu() - raw).detach() - target).square() / 2
+        return dict(loss_density=errors.sum() / len(raw))
 
     def target(self, sample: DetDataSample, shape: Sequence[int]) -> Tensor:
         """Every object whose centre is in the image counts, though a detector would ignore it."""

@@ -108,6 +108,7 @@ class Channels:
             field = field * direction
             fields += cv2.split(_pooled(field[..., None].view(np.float32), 2))
         blocks = functional.pixel_unshuffle(torch.from_numpy(np.stack(fields))[:, None], 2)
+        blocks = blocks.contiguous(memory_format=torch.channels_last)
         real = functional.conv2d(blocks, self._filters, padding=self.reach // CELL).flatten(0, 1)
         return (self._mixing @ real.flatten(1)).unflatten(2, real.shape[1:])
 

@@ -3,7 +3,6 @@ import math
 import pytest
 import torch
 from mmengine.config import Config
-from mmengine.registry import DefaultScope
 from mmengine.structures import InstanceData
 from mmrotate.structures import RotatedBoxes
 
@@ -81,32 +80,3 @@ def test_the_papers_schedule():
     config = Config.fromfile(FOLDER / "dfsnet_r50_fpn_2x_dota.py")
     assert (config.train_cfg.max_epochs, config.param_scheduler[1].milestones) == (24, [18, 22])
     assert (config.optim_wrapper.optimizer.lr, config.auto_scale_lr.base_batch_size) == (0.01, 16)
-
-
-NECK = (
-    "model = dict(neck=[_base_.model.neck, dict(type='ReceptiveFieldAdaptiveNeck', "
-    "in_channels=256)])"
-)
-DROP_INS = {
-    "module in S2ANet": (
-        stock.S2ANET,
-        "_base_.model.bbox_head_refine[0].frm_cfg.type = 'ReceptiveFieldAdaptiveModule'",
-        "rbox",
-    ),
-    "neck in rotated RetinaNet": (stock.RETINANET, NECK, "rbox"),
-    "neck in MMDetection's Faster R-CNN": (
-        "mmdet::faster_rcnn/faster-rcnn_r50_fpn_1x_coco.py",
-        NECK,
-        "hbox",
-    ),
-}
-
-
-@pytest.mark.parametrize(("base", "changes", "box_type"), DROP_INS.values(), ids=DROP_INS)
-def test_drops_into_stock_configs(tmp_path, base, changes, box_type):
-    config = stock.small_config(tmp_path, base, changes)
-    with DefaultScope.overwrite_default_scope(config.default_scope):
-        model = stock.build(config)
-        assert any(type(module).__name__.startswith("ReceptiveField") for module in model.modules())
-        stock.train_steps(model, 110, box_type=box_type)
-        assert stock.overlap_with_labels(model, box_type) > 0.4

@@ -1,0 +1,6 @@
+Import:
+  - configs/ape/metafile.yml
+  - configs/aspdnet/metafile.yml
+  - configs/dfsnet/metafile.yml
+  - configs/orsim/metafile.yml
+  - configs/rfl/metafile.yml
