@@ -1,4 +1,4 @@
-"""Train orsim_quick.py on one class with fewer channels and fewer examples, and time its pyramids."""
+"""Train orsim_quick.py on one class with fewer channels and examples, and time its pyramids."""
 
 import argparse
 import time

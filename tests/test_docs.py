@@ -77,7 +77,8 @@ def test_a_program_runs(text, trained, tiny_data, tmp_path, monkeypatch, capsys)
         (tmp_path / "configs/ape").mkdir(parents=True)
         (tmp_path / "configs/ape/ape_quick.py").write_text(
             f"_base_ = 'rs_plugins::ape/ape_demo.py'\nload_from = {str(trained.model)!r}\n"
-            "train_cfg = dict(max_iters=2)\nparam_scheduler = dict(type='ConstantLR', factor=0.01)"
+            "train_cfg = dict(max_iters=2)\n"
+            "param_scheduler = [dict(type='ConstantLR', factor=0.01)]"
         )
     else:
         shutil.copytree(trained.folder, tmp_path / "out/run")

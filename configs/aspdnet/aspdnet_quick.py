@@ -3,7 +3,7 @@ _base_ = ["../_base_/resnet50.py", "../_base_/quick.py"]
 
 _base_.backbone.update(out_indices=(1, 2), frozen_stages=1)
 # Views that are mostly on objects would teach that objects are commoner than they are.
-_base_.train_dataloader.dataset.pipeline[1].object_prob = 0.5
+_base_.train_dataloader.dataset.pipeline[1].object_prob = 0.3
 
 model = dict(
     type="DensityCounter",
@@ -15,9 +15,13 @@ model = dict(
         num_classes=1,
         pyramid_channels=32,
         channels=(64, 48, 48),
+        norm_steps=800,
         sigma=8,
         loss="poisson",
     ),
 )
 val_evaluator = test_evaluator = dict(type="CountMetric")
-train_cfg = dict(max_iters=2000)
+train_cfg = dict(max_iters=1500)
+# At the common rate the offsets run away, and the last layer is slow to leave its start.
+rates = dict(conv_offset=dict(lr_mult=0.05), conv_density=dict(lr_mult=10))
+optim_wrapper = dict(paramwise_cfg=dict(custom_keys=rates))

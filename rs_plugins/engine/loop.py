@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from mmengine.dist import get_dist_info
+from mmengine.dist import broadcast, get_dist_info
 from mmengine.model import is_model_wrapper
 from mmengine.runner import ValLoop
 from rich.console import Console
@@ -77,6 +77,9 @@ class SceneLoop(ValLoop):
         self.runner.call_hook(f"before_{self.phase}")
         self.runner.call_hook(f"before_{self.phase}_epoch")
         model = self.runner.model
+        # Each process has batch norm statistics of its own, and the first one's are what is saved.
+        for buffer in model.buffers():
+            broadcast(buffer)
         model = for_scenes(model.module if is_model_wrapper(model) else model, self.preprocessing)
         metrics = validate(model, self.dataloader.dataset, self.metric)
         self.last_step = self.runner.iter

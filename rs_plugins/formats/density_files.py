@@ -1,6 +1,7 @@
 """Counts and density maps on disk."""
 
 import csv
+import errno
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 import rasterio
+from rasterio.errors import RasterioIOError
 
 from rs_plugins.formats.drawing import with_texts
 from rs_plugins.formats.georeference import Georeference
@@ -41,6 +43,7 @@ def density_geotiff(
     """Gives a function that writes a piece at a row and column. Each class is a band."""
     transform = rasterio.Affine(*(place.matrix * (cell, cell, 1)).ravel())
     layout = dict(tiled=True, interleave="band", compress="deflate", bigtiff="IF_SAFER")
+    sums: list[float] = []
     with rasterio.open(
         path,
         "w",
@@ -58,8 +61,20 @@ def density_geotiff(
         def write(row: int, column: int, density: np.ndarray) -> None:
             _, rows, columns = density.shape
             file.write(density, window=((row, row + rows), (column, column + columns)))
+            sums.append(density.sum(dtype=float))
 
         yield write
+    # GDAL does not report a disk that filled while it closed the file.
+    if not np.isclose(_stored_sum(path), sum(sums), rtol=1e-9):
+        raise OSError(errno.ENOSPC, f"{path.name} was cut short.")
+
+
+def _stored_sum(path: Path) -> float:
+    try:
+        with rasterio.open(path) as file:
+            return sum(file.read(window=each).sum(dtype=float) for _, each in file.block_windows())
+    except RasterioIOError:
+        return np.nan
 
 
 class HeatMap:

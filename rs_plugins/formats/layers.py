@@ -1,6 +1,7 @@
 """Detections for a GIS or a spreadsheet: GeoJSON, GeoPackage and CSV."""
 
 import csv
+import io
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -90,26 +91,22 @@ def write_geopackage(
 ) -> None:
     """In the raster's own coordinate system."""
     import pyogrio  # It loads a GDAL of its own, which most runs do not need.
-    from pyogrio.errors import DataLayerError, DataSourceError
 
     attributes = _attributes(objects, classes, place)
     shapes = shapely.to_wkb(shapely.polygons(_rings(place.to_map(untangled(objects.points)))))
-    # A plain name, since pyogrio reads `!` and some suffixes in a path as an archive.
-    plain = path.with_name("layer.gpkg")
-    try:
-        pyogrio.raw.write(
-            plain,
-            shapes,
-            list(attributes.values()),
-            list(attributes),
-            layer="detections",
-            driver="GPKG",
-            geometry_type="Polygon",
-            crs=place.crs,
-        )
-    except (DataSourceError, DataLayerError) as error:
-        raise OSError(f"{path.name} cannot be written ({error}).") from None
-    plain.replace(path)
+    # Through memory, since GDAL does not report a full disk, and reads `!` in a path as an archive.
+    content = io.BytesIO()
+    pyogrio.raw.write(
+        content,
+        shapes,
+        list(attributes.values()),
+        list(attributes),
+        layer="detections",
+        driver="GPKG",
+        geometry_type="Polygon",
+        crs=place.crs,
+    )
+    path.write_bytes(content.getbuffer())
 
 
 def as_text(cell: str) -> str:

@@ -1,6 +1,7 @@
 """Tiled copies of large images, so that reading a training tile does not decode a whole PNG."""
 
 import hashlib
+import math
 import os
 import time
 import uuid
@@ -73,7 +74,8 @@ def _write(raster: Raster, copy: Path) -> None:
         with partial.open("rb+") as written:
             os.fsync(written.fileno())
         # GDAL does not report a disk that filled while it closed the file.
-        if partial.stat().st_size < 3 * raster.width * raster.height:
+        blocks = math.ceil(raster.width / _BLOCK) * math.ceil(raster.height / _BLOCK)
+        if partial.stat().st_size <= 3 * blocks * _BLOCK**2:
             raise OSError("the disk is full")
         partial.replace(copy)
     except OSError as error:

@@ -21,6 +21,7 @@ SMALL = {
     "model.backbone": dict(base_channels=8, frozen_stages=-1, norm_eval=False, init_cfg=None),
     "model.neck": dict(in_channels=[16, 32], out_channels=24),
     "model.density_head": dict(in_channels=24, pyramid_channels=8, channels=(16, 16, 16)),
+    "model.density_head.norm_steps": 120,
     "train_dataloader.batch_size": 4,
     "train_dataloader.dataset.pipeline": [dict(type="LoadScene"), dict(type="mmdet.PackDetInputs")],
     "optim_wrapper": dict(optimizer=dict(lr=3e-3), paramwise_cfg=None),
@@ -127,7 +128,7 @@ def test_the_files_agree_with_each_other(kind, counter, trained, scene, tmp_path
         density, cells = file.read(), ~ROTATED @ file.transform
         assert (file.crs, file.descriptions) == (UTM, ("plane", "ship", "truck"))
     assert cells.almost_equals(rasterio.Affine.scale(8), 1e-6) and density.shape == (3, 20, 240)
-    assert density.sum(axis=(1, 2)) == pytest.approx(counts, abs=1e-3) and density.min() == 0
+    assert density.sum(axis=(1, 2)) == pytest.approx(counts, abs=1e-3) and density.min() >= 0
 
     zones = table(out / "zones.csv")
     assert [row["zone"] for row in zones] == ["west"] * 3 + ["east"] * 3

@@ -41,7 +41,7 @@ METHODS = {
 def runs(request, tmp_path_factory):
     """Two models of one seed, and an image. Their training data is gone."""
     root = tmp_path_factory.mktemp(request.param)
-    write_dataset(root / "data", train=12, val=1, size=160)
+    write_dataset(root / "data", train=20, val=1, size=160)
     for name in "ab":
         api.train(
             f"{request.param}_quick.py", root / "data", root / name, options=METHODS[request.param]

@@ -143,7 +143,7 @@ def test_an_overwritten_run_is_never_resumed(tiny_data, tmp_path, monkeypatch):
 
 def test_pretrained_weights_run_no_code(tiny_data, tmp_path):
     torch.save(dict(state_dict=Touch(tmp_path / "marker")), tmp_path / "imagenet.pth")
-    init = dict(type="Pretrained", checkpoint=str(tmp_path / "imagenet.pth"))
+    init = dict(_delete_=True, type="Pretrained", checkpoint=str(tmp_path / "imagenet.pth"))
     with pytest.raises(InputError, match="more than tensors"):
         api.train(
             "ape_demo", tiny_data, tmp_path / "run", options={"model.backbone.init_cfg": init}

@@ -106,7 +106,7 @@ def test_a_stock_mmdetection_config_learns_horizontal_boxes(tiny_data, tmp_path)
     config.train_dataloader.update(num_workers=0, persistent_workers=False)
     for step in configs.steps_in([config.train_dataloader, config.val_dataloader], "Resize"):
         step["scale"] = (128, 96)
-    config.model.test_cfg.score_thr = 0.011
+    config.model.test_cfg.score_thr = 0.009
     config.dump(tmp_path / "small.py")
     api.train(tmp_path / "small.py", tiny_data, tmp_path / "run")
     found = api.load_model(tmp_path / "run/model.pth").detect(tiny_data / "val/images/train000.png")

@@ -13,8 +13,8 @@ from rs_plugins.models.aspdnet.layers import Attention, DeformableBlock, ScalePy
 from rs_plugins.models.aspdnet.targets import cell_edges, density_target
 from rs_plugins.models.common.boxes import as_quads
 
-# Where a softplus starts: about one object in 3,000 cells.
-_EMPTY = -8.0
+# Where a softplus starts: about one object in 13,000 cells.
+_EMPTY = -9.5
 
 
 class DensityHead(nn.Module):
@@ -25,6 +25,7 @@ class DensityHead(nn.Module):
         stride: That level's.
         pyramid_channels: Of each branch; by default ``in_channels``.
         channels: Of the deformable convolutions.
+        norm_steps: Add batch norms, which the paper lacks, and fix their statistics at this step.
         sigma: Of each object's Gaussian, in the pixels that the network sees.
         loss: ``l2``, the paper's; or ``poisson``, the likelihood of the targets under densities
             that pass a softplus. That learns in far fewer steps.
@@ -41,6 +42,7 @@ class DensityHead(nn.Module):
         pyramid_channels: int | None = None,
         channels: Sequence[int] = (256, 128, 64),
         deformable: bool = True,
+        norm_steps: int = 0,
         sigma: float = 15.0,
         loss: str = "l2",
     ) -> None:
@@ -56,8 +58,11 @@ class DensityHead(nn.Module):
         widths = [branch * len(dilations), *channels]
         self.layers = nn.Sequential(
             Attention(in_channels) if attention else nn.Identity(),
-            ScalePyramid(in_channels, branch, dilations),
-            *(DeformableBlock(*pair, deformable) for pair in itertools.pairwise(widths)),
+            ScalePyramid(in_channels, branch, dilations, norm_steps),
+            *(
+                DeformableBlock(*pair, deformable, norm_steps)
+                for pair in itertools.pairwise(widths)
+            ),
         )
         self.conv_density = nn.Conv2d(widths[-1], num_classes, 1)
         nn.init.normal_(self.conv_density.weight, std=0.001)
@@ -103,7 +108,9 @@ class DensityHead(nn.Module):
             # The loss sees the ReLU that prediction applies, but its gradient passes straight
             # through: a cell that is stuck below zero can still rise.
             errors = (raw + (raw.relu() - raw).detach() - target).square() / 2
-        return dict(loss_density=errors.sum() / len(raw))
+        # Distributed training stops if the weights behind another level get no gradient.
+        unused = 0 * sum(level[0, 0, 0, 0] for level in x)
+        return dict(loss_density=errors.sum() / len(raw) + unused)
 
     def target(self, sample: DetDataSample, shape: Sequence[int]) -> Tensor:
         """Every object whose centre is in the image counts, though a detector would ignore it."""

@@ -11,6 +11,22 @@ from rs_plugins.ops import DeformAlignConv2d
 _WINDOW = 7
 
 
+class SettlingNorm(nn.BatchNorm2d):
+    """Keeps its statistics after some steps. A batch's own vary with its count, and bias it."""
+
+    def __init__(self, channels: int, steps: int) -> None:
+        super().__init__(channels, momentum=0.02)
+        self.steps = steps
+
+    def forward(self, x: Tensor) -> Tensor:
+        self.training = self.training and int(self.get_buffer("num_batches_tracked")) < self.steps
+        return super().forward(x)
+
+
+def _norm(channels: int, steps: int) -> nn.Module:
+    return SettlingNorm(channels, steps) if steps else nn.Identity()
+
+
 class Attention(nn.Module):
     """CBAM's channel gate and then its spatial gate, pooling a window and not the image."""
 
@@ -31,7 +47,9 @@ class Attention(nn.Module):
 
 
 class ScalePyramid(nn.Module):
-    def __init__(self, in_channels: int, channels: int, dilations: Sequence[int]) -> None:
+    def __init__(
+        self, in_channels: int, channels: int, dilations: Sequence[int], norm_steps: int
+    ) -> None:
         super().__init__()
         self.branches = nn.ModuleList(
             nn.Conv2d(in_channels, channels, 3, padding=each, dilation=each) for each in dilations
@@ -39,20 +57,23 @@ class ScalePyramid(nn.Module):
         for weight in self.parameters():
             if weight.ndim > 1:
                 nn.init.kaiming_normal_(weight)
+        self.norm = _norm(channels * len(dilations), norm_steps)
 
     def forward(self, x: Tensor) -> Tensor:
-        return torch.cat([branch(x) for branch in self.branches], dim=1).relu_()
+        return self.norm(torch.cat([branch(x) for branch in self.branches], dim=1)).relu_()
 
 
 class DeformableBlock(nn.Module):
     """A 3 x 3 convolution with learned offsets, which start at zero, and a ReLU."""
 
-    def __init__(self, in_channels: int, channels: int, deformable: bool) -> None:
+    def __init__(self, in_channels: int, channels: int, deformable: bool, norm_steps: int) -> None:
         super().__init__()
         self.conv = DeformAlignConv2d(in_channels, channels)
+        self.norm = _norm(channels, norm_steps)
         self.conv_offset = nn.Conv2d(in_channels, 18, 3, padding=1) if deformable else None
         for parameter in self.conv_offset.parameters() if self.conv_offset else ():
             nn.init.zeros_(parameter)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.conv(x, offset=self.conv_offset(x) if self.conv_offset else None).relu_()
+        offset = self.conv_offset(x) if self.conv_offset else None
+        return self.norm(self.conv(x, offset=offset)).relu_()

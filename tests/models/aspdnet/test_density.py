@@ -3,10 +3,12 @@ import pytest
 import torch
 from mmengine.registry import DATASETS, METRICS, MODELS
 from scipy.ndimage import gaussian_filter
+from scipy.special import kl_div
 
 from rs_plugins.api import configs
 from rs_plugins.errors import InputError
 from rs_plugins.models.aspdnet.head import DensityHead
+from rs_plugins.models.aspdnet.layers import SettlingNorm
 from rs_plugins.models.aspdnet.targets import density_target
 from tests import stock
 from tests.datasets import write_files
@@ -104,6 +106,24 @@ def test_on_any_level_padding_counts_nothing():
     assert sample.pred_counts.tolist() == [(100 / 16) ** 2, 2 * (100 / 16) ** 2, 0]
     with pytest.raises(InputError, match="stride 8"):
         counter(level=2).test_step(stock.batch("hbox", 1, 100))
+
+
+def test_the_poisson_loss_is_the_log_likelihood_ratio():
+    head = counter(level=2, stride=16, loss="poisson").density_head
+    head.conv_density.bias.data.zero_()
+    samples, x = stock.batch("hbox", 1, 128)["data_samples"], [torch.randn(1, 8, 8, 8)] * 3
+    density, target = head.predict(x, samples)[0], head.target(samples[0], (3, 8, 8))
+    expected = kl_div(target.numpy(), density.detach().numpy()).sum()
+    assert target.sum() > 0.99
+    assert head.loss(x, samples)["loss_density"].item() == pytest.approx(expected, rel=1e-5)
+
+
+def test_a_settled_norm_treats_an_image_alike_in_any_batch():
+    norm, batch = SettlingNorm(2, steps=2), torch.randn(4, 2, 3, 3) + 5
+    assert not torch.allclose(norm(batch)[:1], norm(batch[:1]))
+    mean = norm.running_mean.clone()
+    assert torch.allclose(norm.train()(batch)[:1], norm.train()(batch[:1]))
+    assert torch.equal(norm.running_mean, mean) and mean.min() > 0
 
 
 def test_the_metric_by_hand():
