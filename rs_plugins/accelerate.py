@@ -12,7 +12,7 @@ from importlib import import_module
 from typing import Any
 
 import torch
-from mmcv.ops import RoIAlignRotated
+from mmcv.ops import DeformConv2d, RoIAlignRotated
 from mmdet.models.task_modules import MaxIoUAssigner
 from mmengine.logging import print_log
 from mmrotate.models import RotatedSingleRoIExtractor
@@ -82,6 +82,14 @@ def _extract(
     return _stock_extract(self, feats, rois, roi_scale_factor)
 
 
+def _is_plain(weight: Tensor, stride: Any, padding: Any, dilation: Any, *groups: int) -> bool:
+    """Ours stands in for a square, odd, ungrouped kernel that keeps the map's size."""
+    height, width = weight.shape[2:]
+    kept = tuple(height // 2 * step for step in _pair(dilation))
+    same_size = _pair(stride) == (1, 1) and _pair(padding) == kept
+    return same_size and height == width and height % 2 == 1 and set(groups) == {1}
+
+
 def _deform_conv2d(
     input: Tensor,
     offset: Tensor,
@@ -93,14 +101,8 @@ def _deform_conv2d(
     deform_groups: int = 1,
     *rest: Any,
 ) -> Tensor:
-    """Ours stands in for a square, odd, ungrouped kernel that keeps the map's size."""
     kernel, spacing = weight.shape[2], _pair(dilation)
-    same_size = _pair(stride) == (1, 1) and _pair(padding) == tuple(
-        kernel // 2 * step for step in spacing
-    )
-    if not (
-        same_size and kernel % 2 and kernel == weight.shape[3] and groups == deform_groups == 1
-    ):
+    if not _is_plain(weight, stride, padding, dilation, groups, deform_groups):
         return _stock_deform_conv(
             input, offset, weight, stride, padding, dilation, groups, deform_groups, *rest
         )
@@ -144,6 +146,13 @@ def _keep_freed_memory() -> None:
 
 
 _keep_freed_memory()
+# These layers can now take bfloat16 and channels-last input.
+RoIAlignRotated.accelerated = True
+DeformConv2d.accelerated = property(
+    lambda conv: _is_plain(
+        conv.weight, conv.stride, conv.padding, conv.dilation, conv.groups, conv.deform_groups
+    )
+)
 REPLACED = (
     _replace_method(MaxIoUAssigner, "assign", _assign),
     _replace_method(RoIAlignRotated, "forward", _pool),

@@ -18,7 +18,6 @@ NAMES = {
         "DFSLayer": "models.dfsnet.layers",
         "DFSRefineHead": "models.dfsnet.heads",
         "FastRoIExtractor": "models.rfl.faster_rcnn",
-        "Float32RPNHead": "models.rfl.faster_rcnn",
         "FoldedResNet": "models.common.folded_resnet",
         "HorizontalToOrientedHead": "models.dfsnet.heads",
         "ORSIm": "models.orsim.detector",

@@ -11,7 +11,7 @@ model = dict(
     type="FasterRCNN",
     neck=dict(type="FPN", in_channels=[256, 512, 1024, 2048], out_channels=256, num_outs=5),
     rpn_head=dict(
-        type="Float32RPNHead",
+        type="mmdet.RPNHead",
         in_channels=256,
         feat_channels=256,
         anchor_generator=dict(

@@ -8,6 +8,7 @@ import torch
 from mmengine.logging import print_log
 from mmengine.optim import OptimWrapper
 from torch import Tensor, nn
+from torch.utils._pytree import tree_map
 
 from rs_plugins.ops.feature_maps import is_channels_last
 from rs_plugins.ops.native import cpu_has_bfloat16
@@ -15,13 +16,27 @@ from rs_plugins.ops.native import cpu_has_bfloat16
 
 def uses_mmcv_ops(model: nn.Module) -> bool:
     """mmcv's CPU ops lack bfloat16, and its RoIAligns silently misread channels-last input."""
-    return any(type(module).__module__.startswith("mmcv.ops") for module in model.modules())
+    return any(
+        type(module).__module__.startswith("mmcv.ops") and not getattr(module, "accelerated", False)
+        for module in model.modules()
+    )
+
+
+def _float32_outputs(model: nn.Module) -> None:
+    """Stock heads would build targets and decode boxes in their convolutions' precision."""
+
+    def widened(module: nn.Module, inputs: Any, outputs: Any) -> Any:
+        return tree_map(lambda each: each.float() if torch.is_tensor(each) else each, outputs)
+
+    for module in model.modules():
+        if hasattr(module, "loss_by_feat") or hasattr(module, "loss_and_target"):
+            module.register_forward_hook(widened)
 
 
 def prefer_channels_last(model: nn.Module) -> None:
     if not uses_mmcv_ops(model):
         for module in model.modules():
-            if isinstance(module, nn.Conv2d):
+            if isinstance(module, nn.Conv2d) and module.weight.ndim == 4:
                 module.weight.data = module.weight.data.contiguous(
                     memory_format=torch.channels_last
                 )
@@ -30,7 +45,8 @@ def prefer_channels_last(model: nn.Module) -> None:
 class CpuAmpOptimWrapper(OptimWrapper):
     """Trains channels-last, and in bfloat16 on a CPU that has instructions for it.
 
-    A model that holds one of mmcv's ops is left as it is. Weights stay in float32.
+    A model that holds an op of mmcv's that ``accelerate`` has not replaced is left as it is.
+    Weights stay in float32.
     """
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -45,6 +61,8 @@ class CpuAmpOptimWrapper(OptimWrapper):
             if on_cpu:
                 prefer_channels_last(model)
                 self._fuse_adam()
+            if self.bfloat16:
+                _float32_outputs(model)
             print_log(f"Training in {'bfloat16' if self.bfloat16 else 'float32'}.", "current")
         with (
             super().optim_context(model),

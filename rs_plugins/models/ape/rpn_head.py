@@ -72,7 +72,7 @@ class APERPNHead(BaseDenseHead):
         self.loss_bbox = MODELS.build(loss_bbox or dict(type="mmdet.SmoothL1Loss", beta=1.0))
         self.rpn_conv = nn.Conv2d(in_channels, feat_channels, 3, padding=1)
         self.rpn_cls = nn.Conv2d(feat_channels, 1, 1)
-        self.rpn_reg = nn.Conv2d(feat_channels, 8, 1)
+        self.rpn_reg = nn.Conv2d(feat_channels, 4 + self.angle_coder.encode_size, 1)
 
     def forward(self, x: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
         hidden = [self.rpn_conv(level).relu_() for level in x]

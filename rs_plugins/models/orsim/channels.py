@@ -32,7 +32,8 @@ def gradient(lightness: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         cv2.sepFilter2D(lightness, -1, *pair)
         for pair in ((_DIFFERENCE, _IDENTITY), (_IDENTITY, _DIFFERENCE))
     )
-    magnitude = cv2.magnitude(dx, dy)
+    # cv2.magnitude rounds by where its arrays lie in memory, so a seed would not fix the model.
+    magnitude = np.sqrt(dx * dx + dy * dy)
     direction = cv2.merge([dx / (magnitude + 1e-9), -dy / (magnitude + 1e-9)]).view(np.complex64)[
         ..., 0
     ]

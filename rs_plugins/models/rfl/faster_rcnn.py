@@ -1,20 +1,13 @@
-"""Two parts that let MMDetection's Faster R-CNN train in bfloat16 and channels-last on a CPU."""
+"""What lets MMDetection's Faster R-CNN train in bfloat16 and channels-last on a CPU."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import torch
-from mmdet.models import RPNHead, SingleRoIExtractor
+from mmdet.models import SingleRoIExtractor
 from torch import Tensor, nn
 
 from rs_plugins.ops import roi_align_rotated
-
-
-class Float32RPNHead(RPNHead):
-    """``RPNHead``, whose outputs are float32 whatever its convolutions ran in."""
-
-    def forward_single(self, x: Tensor) -> tuple[Tensor, ...]:
-        return tuple(output.float() for output in super().forward_single(x))
 
 
 class FastRoIExtractor(SingleRoIExtractor):

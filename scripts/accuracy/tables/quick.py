@@ -1,0 +1,86 @@
+# For a CPU. The stock models are narrowed as ours are, and moved to the backbone's three strides.
+common = "ape_quick.py"
+options = {"train_cfg.max_iters": 1000}
+
+levels, strides = [64, 128, 256], [4, 8, 16, 32]
+suppression = dict(score_thr=0.003, nms=dict(iou_threshold=0.3))
+oriented_rcnn = dict(
+    neck=dict(in_channels=levels, out_channels=64),
+    rpn_head=dict(in_channels=64, feat_channels=64, anchor_generator=dict(scales=[4])),
+    roi_head=dict(
+        bbox_roi_extractor=dict(out_channels=64, featmap_strides=strides[:3], finest_scale=28),
+        bbox_head=dict(in_channels=64, fc_out_channels=256),
+    ),
+    train_cfg=dict(
+        rpn=dict(allowed_border=-1),
+        rpn_proposal=dict(nms_pre=200, max_per_img=300),
+        rcnn=dict(sampler=dict(num=96)),
+    ),
+    test_cfg=dict(rpn=dict(nms_pre=300, max_per_img=300), rcnn=suppression),
+)
+rtmdet = dict(
+    neck=dict(in_channels=levels, out_channels=64, num_csp_blocks=1, norm_cfg=dict(type="BN")),
+    bbox_head=dict(
+        in_channels=64,
+        feat_channels=64,
+        anchor_generator=dict(strides=strides[:3]),
+        norm_cfg=dict(type="BN"),
+    ),
+    test_cfg=dict(nms=dict(iou_threshold=0.3)),
+)
+s2anet_stage = dict(
+    in_channels=48,
+    feat_channels=48,
+    anchor_generator=dict(strides=strides),
+    bbox_coder=dict(norm_factor=None),
+    init_cfg=dict(
+        type="Kaiming",
+        layer="Conv2d",
+        override=[
+            dict(type="Normal", name="retina_cls", std=0.01, bias_prob=0.01),
+            dict(type="Normal", name="retina_reg", std=0.001),
+        ],
+    ),
+)
+s2anet = {
+    "model.neck": dict(in_channels=levels, out_channels=48, start_level=0, num_outs=4),
+    "model.bbox_head_init": s2anet_stage,
+    "model.bbox_head_refine.0": dict(s2anet_stage, frm_cfg=dict(feat_channels=48, strides=strides)),
+    "model.test_cfg.nms.iou_threshold": 0.3,
+}
+ape, dfsnet = "rs_plugins::ape/ape_quick.py", "rs_plugins::dfsnet/dfsnet_quick.py"
+
+rows = {
+    "Oriented R-CNN": dict(
+        base="mmrotate::oriented_rcnn/oriented-rcnn-le90_r50_fpn_1x_dota.py",
+        options=dict(model=oriented_rcnn),
+    ),
+    "RTMDet-R": dict(
+        base="mmrotate::rotated_rtmdet/rotated_rtmdet_l-3x-dota.py",
+        options={
+            "model": rtmdet,
+            "optim_wrapper.paramwise_cfg.bypass_duplicate": True,
+            # Its weight averaging, shortened as the schedule is.
+            "custom_hooks.1": dict(momentum=0.01, gamma=100),
+        },
+    ),
+    "S2ANet": dict(
+        base="mmrotate::s2anet/s2anet-le135_r50_fpn_1x_dota.py", options=s2anet, only=["ssdd"]
+    ),
+    "APE": dict(base=ape, proposals=True, seeds=dict(ssdd=[0, 1, 2])),
+    "DFSNet": dict(base=dfsnet),
+    "APE, with the angle regressed directly": dict(
+        base=ape,
+        options={"model.rpn_head.angle_coder": dict(type="DirectAngleCoder")},
+        proposals=True,
+        only=["ssdd"],
+    ),
+    "APE, with IoU for LIIoU": dict(
+        base=ape,
+        options={"model.train_cfg.rcnn.0.assigner.type": "SparseMaxIoUAssigner"},
+        only=["ssdd"],
+    ),
+    "DFSNet, without the adaptive module": dict(
+        base=dfsnet, options={"model.bbox_head_refine.0.frm_cfg.type": "DFSLayer"}, only=["ssdd"]
+    ),
+}
