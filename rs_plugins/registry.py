@@ -24,6 +24,7 @@ NAMES = {
         "ReceptiveFieldAdaptiveModule": "models.dfsnet.layers",
         "ReceptiveFieldAdaptiveNeck": "models.dfsnet.layers",
         "ReducedFocalLoss": "models.rfl.loss",
+        "TimmBackbone": "models.common.timm_backbone",
         "VGG16Features": "models.aspdnet.counter",
     },
     "TASK_UTILS": {

@@ -24,7 +24,7 @@ upstream_stack() {
   micromamba create --quiet --yes --prefix "$1" --override-channels --channel conda-forge \
     python=3.11 "pytorch=2.0.*=cpu*" "torchvision=0.15.*=cpu*" "mmcv=2.0.1=cpu*" pip
   "$1/bin/python" -m pip install --quiet mmdet==3.0.0 mmrotate==1.0.0rc1 "numpy<2" \
-    "setuptools<80" pytest
+    "setuptools<80" opencv-python-headless pytest
   # That MMRotate release needs a name that Python 3.10 dropped. Its dev-1.x branch does not.
   echo "import collections.abc; collections.Sequence = collections.abc.Sequence" \
     >"$(site_packages "$1")/old_collections.pth"

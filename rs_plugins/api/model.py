@@ -70,11 +70,16 @@ class Model:
         return self.scene_model
 
     def with_tiles(self, size: int | None = None, overlap: int | None = None) -> "Model":
-        """The same model, on other tiles. A new size overlaps by a quarter unless told."""
+        """The same model, on other tiles. Unless told, a detector's overlap by a quarter."""
         usual = self.scene_model.preprocessing
         if size:
-            usual = replace(usual, tile_size=size, tile_overlap=size // 4, whole_size=None)
-        if overlap is not None:
+            if overlap is None:
+                # With less context round its tiles, a density model would count otherwise.
+                overlap = (
+                    size // 4 if isinstance(self.scene_model, Detector) else usual.tile_overlap
+                )
+            usual = replace(usual, tile_size=size, tile_overlap=overlap, whole_size=None)
+        elif overlap is not None:
             usual = replace(usual, tile_overlap=overlap)
         other = copy.copy(self)
         other.scene_model = for_scenes(self.scene_model.model, usual)

@@ -54,9 +54,10 @@ class LoadScene(BaseTransform):
             )
             results |= annotations(objects, upright)
         image = cv2.cvtColor(tile, cv2.COLOR_RGB2BGR)
-        return results | dict(
-            img=image, img_shape=shape, ori_shape=shape, height=height, width=width
-        )
+        # MMDetection 3.0 packs these whether or not a step has resized or flipped.
+        unchanged = dict(scale_factor=(1.0, 1.0), flip=False, flip_direction=None)
+        size = dict(img_shape=shape, ori_shape=shape, height=height, width=width)
+        return results | unchanged | size | dict(img=image)
 
 
 def _share_inside(quads: np.ndarray, window: Sequence[float]) -> np.ndarray:

@@ -71,11 +71,12 @@ def test_it_learns_a_tiny_set_and_count_agrees_with_validation(counter, tiny_dat
 
 def test_tiling_changes_no_count(counter, scene):
     whole, tiled = (
-        api.count(counter, scene, **options)["=a"]
-        for options in ({}, dict(tile_size=768, tile_overlap=512))
+        api.count(counter, scene, **options)["=a"] for options in ({}, dict(tile_size=768))
     )
     assert tiled == pytest.approx(whole, rel=1e-3)
     assert whole.sum() > 20
+    with pytest.raises(InputError, match=r"overlap \(512\)"):
+        api.count(counter, scene, tile_size=256)
 
 
 @pytest.mark.parametrize("kind", ["counter", "detector"])

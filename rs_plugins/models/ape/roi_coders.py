@@ -1,5 +1,7 @@
 """The two stages' regression targets, both in the proposal's own frame."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -13,7 +15,7 @@ from rs_plugins.models.common.boxes import (
 )
 
 # Targets are divided by these, to bring them near unit size.
-OFFSET_SCALE, SIZE_SCALE = 0.1, 0.2
+OFFSET_SCALE, SIZE_SCALE, ANGLE_SCALE = 0.1, 0.2, 0.1
 _CYCLIC_ORDERS = [[(start + step) % 4 for step in range(4)] for start in range(4)]
 
 
@@ -22,24 +24,25 @@ def _sides(proposals: Tensor) -> Tensor:
 
 
 def encode_boxes(proposals: Tensor, targets: Tensor) -> Tensor:
-    """Centre and size, ``(N, 4)``. The angle stays the proposal's."""
-    # The angle cannot change, so w is whichever side of the target lies along the proposal's w.
+    """Centre, size and the least turn that aligns the sides, ``(N, 5)``."""
+    # So w is whichever side of the target lies along the proposal's w.
     turn = targets[:, 4:] - proposals[:, 4:]
     sides = torch.where(
         turn.cos().abs() >= turn.sin().abs(), _sides(targets), _sides(targets).flip(1)
     )
     offsets = to_frame(targets[:, None, :2], proposals)[:, 0] / _sides(proposals)
-    return torch.cat(
-        [offsets / OFFSET_SCALE, (sides / _sides(proposals)).log() / SIZE_SCALE], dim=1
-    )
+    growth = (sides / _sides(proposals)).log()
+    least = (turn + math.pi / 4) % (math.pi / 2) - math.pi / 4
+    return torch.cat([offsets / OFFSET_SCALE, growth / SIZE_SCALE, least / ANGLE_SCALE], dim=1)
 
 
 def decode_boxes(proposals: Tensor, codes: Tensor) -> Tensor:
-    centres = from_frame((codes[:, :2] * OFFSET_SCALE * _sides(proposals))[:, None], proposals)[
-        :, 0
-    ]
-    growth = (codes[:, 2:] * SIZE_SCALE).clamp(-MAX_LOG_RATIO, MAX_LOG_RATIO).exp()
-    return torch.cat([centres, _sides(proposals) * growth, proposals[:, 4:]], dim=1)
+    """With only four codes, the angle stays the proposal's."""
+    offsets = codes[:, :2] * OFFSET_SCALE * _sides(proposals)
+    centres = from_frame(offsets[:, None], proposals)[:, 0]
+    growth = (codes[:, 2:4] * SIZE_SCALE).clamp(-MAX_LOG_RATIO, MAX_LOG_RATIO).exp()
+    turn = codes[:, 4:] * ANGLE_SCALE if codes.shape[1] > 4 else 0
+    return torch.cat([centres, _sides(proposals) * growth, proposals[:, 4:] + turn], dim=1)
 
 
 def encode_vertices(proposals: Tensor, quads: Tensor) -> Tensor:

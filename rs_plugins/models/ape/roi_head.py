@@ -26,6 +26,8 @@ Config = dict[str, Any]
 IGNORED_SHARE = 0.5
 # RoIs go through the heads in batches, so memory does not grow with their number.
 ROI_BATCH = 4096
+# The spread of a disturbed label's five codes.
+JITTER = (1.2, 1.5, 1.0, 1.0, 1.5)
 
 
 class Truth(NamedTuple):
@@ -71,6 +73,9 @@ class APECascadeRoIHead(BaseRoIHead):
         stage_loss_weights: One weight for each stage.
         loss_cls: A softmax loss. Cross entropy by default.
         loss_bbox: Smooth L1 by default.
+        refine_angle: Stage 1 also turns its boxes. This and the next are not in the paper.
+        jittered: So many disturbed copies of each label join the proposals in training, so that
+            the cascade learns before the RPN has.
     """
 
     def __init__(
@@ -84,6 +89,8 @@ class APECascadeRoIHead(BaseRoIHead):
         stage_loss_weights: Sequence[float] = (1.0, 1.0),
         loss_cls: Config | None = None,
         loss_bbox: Config | None = None,
+        refine_angle: bool = False,
+        jittered: int = 0,
         train_cfg: list[Config] | None = None,
         test_cfg: Config | None = None,
         init_cfg: Config | None = None,
@@ -93,7 +100,9 @@ class APECascadeRoIHead(BaseRoIHead):
         super().__init__(train_cfg=train_cfg, test_cfg=test_cfg, init_cfg=init_cfg)
         self.num_classes, self.stage_loss_weights = num_classes, stage_loss_weights
         network = (in_channels, featmap_strides, roi_size, sampling_ratio, fc_channels, num_classes)
-        self.bbox_head = ModuleList([FusedLevelsHead(*network, code_size=size) for size in (4, 8)])
+        self.jittered = jittered
+        sizes = (4 + refine_angle, 8)
+        self.bbox_head = ModuleList([FusedLevelsHead(*network, code_size=size) for size in sizes])
         self.loss_cls = MODELS.build(loss_cls or dict(type="mmdet.CrossEntropyLoss"))
         self.loss_bbox = MODELS.build(loss_bbox or dict(type="mmdet.SmoothL1Loss", beta=1.0))
 
@@ -115,6 +124,11 @@ class APECascadeRoIHead(BaseRoIHead):
     ) -> dict[str, Tensor]:
         truths = [Truth.of(sample) for sample in batch_data_samples]
         proposals = [as_boxes(results.bboxes) for results in rpn_results_list]
+        if self.jittered:
+            proposals = [
+                torch.cat([boxes, _disturbed(truth.boxes.repeat(self.jittered, 1))])
+                for boxes, truth in zip(proposals, truths, strict=True)
+            ]
         losses: dict[str, Tensor] = {}
         for stage, (head, weight) in enumerate(
             zip(self.bbox_head, self.stage_loss_weights, strict=True)
@@ -127,7 +141,9 @@ class APECascadeRoIHead(BaseRoIHead):
             class_loss = self.loss_cls(
                 logits, labels, torch.ones_like(boxes[:, 0]), avg_factor=count
             )
-            box_loss = self.loss_bbox(codes[labels < self.num_classes], targets, avg_factor=count)
+            box_loss = self.loss_bbox(
+                codes[labels < self.num_classes], targets[:, : codes.shape[1]], avg_factor=count
+            )
             losses |= {
                 f"s{stage}.loss_cls": weight * class_loss,
                 f"s{stage}.loss_bbox": weight * box_loss,
@@ -200,6 +216,10 @@ class APECascadeRoIHead(BaseRoIHead):
             final_detections(each, by_class, rcnn_test_cfg, meta if rescale else {})
             for each, by_class, meta in images
         ]
+
+
+def _disturbed(boxes: Tensor) -> Tensor:
+    return roi_coders.decode_boxes(boxes, torch.randn_like(boxes) * boxes.new_tensor(JITTER))
 
 
 def _as_rois(boxes_by_image: list[Tensor]) -> Tensor:

@@ -14,12 +14,14 @@ class HubWeights:
 
     Args:
         source: A repository such as ``timm/resnet18.tv_in1k``, or the path of a safetensors file.
+        part: The submodule that they are for; by default the whole module.
     """
 
-    def __init__(self, source: str) -> None:
-        self.source = source
+    def __init__(self, source: str, part: str = "") -> None:
+        self.source, self.part = source, part
 
     def __call__(self, module: nn.Module) -> None:
+        module = module.get_submodule(self.part)
         weights = load_file(self.source if Path(self.source).is_file() else self._download())
         if missing := module.load_state_dict(weights, strict=False).missing_keys:
             raise InputError(

@@ -53,7 +53,7 @@ ape, dfsnet = "rs_plugins::ape/ape_quick.py", "rs_plugins::dfsnet/dfsnet_quick.p
 rows = {
     "Oriented R-CNN": dict(
         base="mmrotate::oriented_rcnn/oriented-rcnn-le90_r50_fpn_1x_dota.py",
-        options=dict(model=oriented_rcnn),
+        options={"model": oriented_rcnn, "optim_wrapper.optimizer.lr": 2e-3},
     ),
     "RTMDet-R": dict(
         base="mmrotate::rotated_rtmdet/rotated_rtmdet_l-3x-dota.py",

@@ -37,10 +37,19 @@ def test_stage_one_works_in_the_proposals_frame():
     # The same upright target, with its sides in either order.
     for target in ([9, 15, 40, 4, math.pi / 2], [9, 15, 4, 40, 0]):
         codes = roi_coders.encode_boxes(proposal, torch.tensor([target]).float())
-        assert_near(
-            codes * torch.tensor([0.1, 0.1, 0.2, 0.2]), [[0.25, 0.25, math.log(2), 0]], 1e-6
-        )
+        expected = [[0.25 / 0.1, 0.25 / 0.1, math.log(2) / 0.2, 0, 0]]
+        assert_near(codes, expected, 1e-5)
         assert_near(roi_coders.decode_boxes(proposal, codes), [[9, 15, 40, 4, math.pi / 2]], 1e-5)
+
+
+@pytest.mark.parametrize(
+    "target", [[40, 4, 0.2], [40, 4, 0.2 - math.pi], [4, 40, 0.2 + math.pi / 2]]
+)
+def test_a_fifth_code_turns_the_proposal_the_short_way(target):
+    proposal = torch.tensor([[0, 0, 20, 4, -0.1]])
+    codes = roi_coders.encode_boxes(proposal, torch.tensor([[0, 0, *target]]))
+    assert_near(roi_coders.decode_boxes(proposal, codes), [[0, 0, 40, 4, 0.2]], 1e-5)
+    assert_near(roi_coders.decode_boxes(proposal, codes[:, :4]), [[0, 0, 40, 4, -0.1]], 1e-5)
 
 
 @pytest.mark.parametrize("order", [[0, 1, 2, 3], [2, 3, 0, 1], [1, 0, 3, 2], [0, 2, 1, 3]])

@@ -1,4 +1,5 @@
 import pytest
+import timm
 import torch
 from mmengine.registry import MODELS
 from safetensors.torch import save_file
@@ -43,3 +44,23 @@ def test_weights_load_from_a_file_or_are_refused(tmp_path):
     torch.testing.assert_close(network.state_dict(), weights)
     with pytest.raises(InputError, match="does not fit"):
         resnet("FoldedResNet", depth=34, init_cfg=start).init_weights()
+
+
+def test_a_timm_backbone_gives_timms_features_from_its_weights(tmp_path):
+    published = timm.create_model("convnext_atto").eval()
+    save_file(published.state_dict(), path := tmp_path / "model.safetensors")
+    start = dict(type="HubWeights", source=str(path), part="network")
+    ours = MODELS.build(
+        dict(type="TimmBackbone", name="convnext_atto", out_indices=(1, 2), init_cfg=start)
+    )
+    ours.init_weights()
+    image = torch.randn(1, 3, 64, 64)
+    expected = published.stages[:3](published.stem(image)).permute(0, 2, 3, 1)
+    levels = ours(image)
+    torch.testing.assert_close(
+        levels[1].permute(0, 2, 3, 1), torch.layer_norm(expected, [160], eps=1e-6)
+    )
+    sum(level.sum() for level in levels).backward()
+    assert all(weight.grad is not None for weight in ours.parameters())
+    with pytest.raises(InputError, match="no architecture"):
+        MODELS.build(dict(type="TimmBackbone", name="hf-hub:someone/convnext_atto"))
