@@ -69,6 +69,7 @@ rows = {
     ),
     "APE": dict(base=ape, proposals=True, seeds=dict(ssdd=[0, 1, 2])),
     "DFSNet": dict(base=dfsnet),
+    "best": dict(base="rs_plugins::best/best_quick.py"),
     "APE, with the angle regressed directly": dict(
         base=ape,
         options={"model.rpn_head.angle_coder": dict(type="DirectAngleCoder")},

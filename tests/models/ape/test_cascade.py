@@ -5,7 +5,7 @@ import torch
 from mmengine.config import Config
 from mmengine.structures import InstanceData
 
-from rs_plugins.api.configs import packaged_configs, size_heads
+from rs_plugins.api.configs import packaged_configs, read_config, size_heads
 from rs_plugins.models.ape.roi_head import Truth
 from tests import stock
 from tests.shapes import assert_near, corners
@@ -86,3 +86,28 @@ def test_the_papers_recipe():
             model(**model.data_preprocessor(stock.batch("qbox"), True), mode="loss")
         )[0].item()
     )
+
+
+def test_our_recipe_learns_a_tiny_set():
+    config = stock.narrowed(read_config("best_quick.py", {"model.roi_head.fc_channels": 64}))
+    model = stock.build(config)
+    stock.train_steps(model, 60, box_type="qbox")
+    assert stock.overlap_with_labels(model, "qbox") > 0.7
+
+
+def test_jittered_labels_teach_regression_with_no_proposals(model):
+    samples = stock.batch("qbox")["data_samples"]
+    levels, nothing = [torch.randn(2, 32, 8, 8)] * 3, [InstanceData(bboxes=torch.empty(0, 5))] * 2
+    model.roi_head.bbox_head[0].fc_reg.weight.data.zero_()
+    assert model.roi_head.loss(levels, nothing, samples)["s0.loss_bbox"] < 1e-6
+    model.roi_head.jittered = 6
+    assert model.roi_head.loss(levels, nothing, samples)["s0.loss_bbox"] > 0.1
+
+
+def test_our_recipe_for_dota_reaches_every_parameter():
+    config = read_config("best_convnext_t_ms_18e_dota.py", {"model.roi_head.fc_channels": 32})
+    config.model.backbone.init_cfg = None
+    model = stock.build(config)
+    batch = model.data_preprocessor(stock.batch("qbox", 1, 96), True)
+    model.parse_losses(model(**batch, mode="loss"))[0].backward()
+    assert all(weight.grad.isfinite().all() for weight in model.parameters())
