@@ -98,11 +98,8 @@ class RandomView(BaseTransform):
             raise InputError("RandomView needs a positive size, zoom and gain.")
         self.size, self.zoom, self.zoom_prob, self.gain = size, zoom, zoom_prob, gain
         self.tilt, self.tilt_prob, self.upright = tilt, tilt_prob, upright
-        self.flip_prob, self.any_angle_prob, self.object_prob = (
-            flip_prob,
-            any_angle_prob,
-            object_prob,
-        )
+        self.flip_prob, self.any_angle_prob = flip_prob, any_angle_prob
+        self.object_prob = object_prob
 
     def transform(self, results: dict[str, Any]) -> dict[str, Any]:
         height, width = results["img"].shape[:2]

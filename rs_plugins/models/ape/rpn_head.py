@@ -37,7 +37,7 @@ class APERPNHead(BaseDenseHead):
         feat_channels: Channels of the hidden convolution.
         strides: The levels' strides.
         base_size: The side, in cells, that a regression output of 0 stands for.
-        angle_coder: An ``APECoder``.
+        angle_coder: An ``APECoder``, or another whose codes run from -1 to 1.
         loss_cls: A sigmoid loss. Focal loss by default.
         loss_bbox: Smooth L1 by default.
         anchor_generator: Inherited from a stock config, it gives the strides and nothing else.

@@ -33,7 +33,7 @@ class HubWeights:
             return hf_hub_download(self.source, "model.safetensors")
         except (OSError, ValueError) as error:
             raise InputError(
-                f"Cannot fetch the weights {self.source} ({type(error).__name__}). "
-                "With no network, copy its "
-                "model.safetensors here and pass --cfg-options model.backbone.init_cfg.source=FILE."
+                f"Cannot fetch the weights {self.source} ({type(error).__name__}). With no "
+                "network, copy its model.safetensors here and pass "
+                "--cfg-options model.backbone.init_cfg.source=FILE."
             ) from None

@@ -86,20 +86,13 @@ class ORSIm(nn.Module):
             or not (0 <= rings <= MAX_RINGS and 2 <= half_width <= 32 and 0 < trees <= MAX_TREES)
         ):
             raise InputError(
-                f"ORSIm needs a window of up to 256 pixels that is a multiple of {CELL} "
-                "and holds the "
-                f"object, up to {MAX_RINGS} rings 2 to 32 pixels wide, and up to {MAX_TREES} trees."
+                f"ORSIm needs a window of up to 256 pixels that is a multiple of {CELL} and holds "
+                f"the object, up to {MAX_RINGS} rings 2 to 32 pixels wide, and up to {MAX_TREES} "
+                "trees."
             )
-        self.window, self.object_size, self.channels = (
-            window,
-            object_size,
-            Channels(rings, half_width),
-        )
-        self.rejection, self.fast_pyramid, self.nms = (
-            rejection,
-            fast_pyramid,
-            (nms_iou, nms_containment),
-        )
+        self.window, self.object_size = window, object_size
+        self.channels, self.fast_pyramid = Channels(rings, half_width), fast_pyramid
+        self.rejection, self.nms = rejection, (nms_iou, nms_containment)
         for name in Calibration._fields:
             self.register_buffer(name, torch.zeros(self.channels.count))
         for name, width, dtype in zip(

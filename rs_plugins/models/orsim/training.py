@@ -53,8 +53,7 @@ def check_examples(objects: Objects, classes: Sequence[str]) -> None:
         if count < LEAST_EXAMPLES:
             raise InputError(
                 f"The class {name!r} has {count} examples to train on, and ORSIm needs "
-                f"{LEAST_EXAMPLES}. "
-                "Label more, or choose classes with --cfg-options classes=A,B."
+                f"{LEAST_EXAMPLES}. Label more, or choose classes with --cfg-options classes=A,B."
             )
 
 
