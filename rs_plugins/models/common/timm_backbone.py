@@ -34,10 +34,10 @@ class TimmBackbone(BaseModule):
         if name not in timm.list_models():
             raise InputError(f"timm has no architecture called {name!r}.")
         super().__init__(init_cfg)
-        self.network: Any = timm.create_model(name, drop_path_rate=drop_path_rate)
-        self.out_indices = list(out_indices)
-        self.network.prune_intermediate_layers(self.out_indices, prune_norm=True)
-        widths = [self.network.feature_info[index]["num_chs"] for index in out_indices]
+        network: Any = timm.create_model(name, drop_path_rate=drop_path_rate)
+        self.network, self.out_indices = network, list(out_indices)
+        network.prune_intermediate_layers(self.out_indices, prune_norm=True)
+        widths = [network.feature_info[index]["num_chs"] for index in out_indices]
         self.norms = nn.ModuleList(map(timm.layers.LayerNorm2d, widths))
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
