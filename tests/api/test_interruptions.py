@@ -5,6 +5,7 @@ import os
 import random
 import signal
 import time
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -33,6 +34,12 @@ def train(data, folder, steps, **options):
     return api.train("ape_demo", data, folder, options=settings(steps), **options)
 
 
+def train_until_stopped(data, folder):
+    # A background job inherits a Ctrl-C that is ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    train(data, folder, 500, resume=True)
+
+
 def saved_steps(folder):
     """Each checkpoint's, by what its optimiser counted. A half-written one would not open."""
     states = (torch.load(path, weights_only=True)["optimizer"] for path in folder.glob("iter_*"))
@@ -45,8 +52,7 @@ def test_resume_goes_on_after_any_kill(tiny_data, tmp_path):
     processes.set_forkserver_preload([__name__, "mmrotate.models"])
     chance, reached = random.Random(0), 0
     for moment in ["any", "writing", "any", "writing", "Ctrl-C"]:
-        arguments = tiny_data, tmp_path, 10_000
-        run = processes.Process(target=train, args=arguments, kwargs=dict(resume=True))
+        run = processes.Process(target=train_until_stopped, args=(tiny_data, tmp_path))
         run.start()
         while not any(int(path.stem[5:]) > reached for path in tmp_path.glob("iter_*")):
             assert run.is_alive()
@@ -132,9 +138,7 @@ def test_a_moved_run_resumes_and_is_not_overwritten(tiny_data, tmp_path):
 
 def test_an_overwritten_run_is_never_resumed(tiny_data, tmp_path, monkeypatch):
     train(tiny_data, tmp_path, 1)
-    monkeypatch.setattr(
-        BaseModel, "train_step", lambda *_, **__: signal.raise_signal(signal.SIGINT)
-    )
+    monkeypatch.setattr(BaseModel, "train_step", mock.Mock(side_effect=KeyboardInterrupt))
     with pytest.raises(KeyboardInterrupt):
         train(tiny_data, tmp_path, 5, overwrite=True)
     with pytest.raises(InputError, match="nothing to resume"):
