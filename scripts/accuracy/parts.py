@@ -15,7 +15,7 @@ TRAINING_TIME = "training_seconds.json"
 
 
 def clock() -> float:
-    """On a CPU, processor time, which runs side by side hardly change."""
+    """On a CPU, processor time, which leaves out waiting for a core."""
     return time.perf_counter() if torch.cuda.is_available() else time.process_time()
 
 

@@ -1,4 +1,6 @@
 # For a CPU. The stock models are narrowed as ours are, and moved to the backbone's three strides.
+_base_ = "../../../configs/dfsnet/dfsnet_quick.py"  # S2ANet takes its heads' settings.
+
 common = "ape_quick.py"
 options = {"train_cfg.max_iters": 1000}
 
@@ -29,18 +31,7 @@ rtmdet = dict(
     test_cfg=dict(nms=dict(iou_threshold=0.3)),
 )
 s2anet_stage = dict(
-    in_channels=48,
-    feat_channels=48,
-    anchor_generator=dict(strides=strides),
-    bbox_coder=dict(norm_factor=None),
-    init_cfg=dict(
-        type="Kaiming",
-        layer="Conv2d",
-        override=[
-            dict(type="Normal", name="retina_cls", std=0.01, bias_prob=0.01),
-            dict(type="Normal", name="retina_reg", std=0.001),
-        ],
-    ),
+    _base_.narrow, anchor_generator=dict(strides=strides), bbox_coder=dict(norm_factor=None)
 )
 s2anet = {
     "model.neck": dict(in_channels=levels, out_channels=48, start_level=0, num_outs=4),
