@@ -129,7 +129,9 @@ def test_the_files_agree_with_each_other(kind, counter, trained, scene, tmp_path
         density, cells = file.read(), ~ROTATED @ file.transform
         assert (file.crs, file.descriptions) == (UTM, ("plane", "ship", "truck"))
     assert cells.almost_equals(rasterio.Affine.scale(8), 1e-6) and density.shape == (3, 20, 240)
-    assert density.sum(axis=(1, 2)) == pytest.approx(counts, abs=1e-3) and density.min() >= 0
+    assert density.sum(axis=(1, 2)) == pytest.approx(counts, abs=1e-3)
+    # The counter's softplus is never quite zero.
+    assert density.min() == 0 if kind == "detector" else density.min() >= 0
 
     zones = table(out / "zones.csv")
     assert [row["zone"] for row in zones] == ["west"] * 3 + ["east"] * 3
