@@ -1,11 +1,11 @@
 PYTHON ?= $(shell command -v python3.11 || command -v python3)
 BIN := .venv/bin
-PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
-MMCV := $(shell sed -n 's/^onedl-mmcv==//p' constraints.txt)
+UV := $(BIN)/uv
+COMPILED := .venv-compiled
 
-LANES := lane-onedl lane-upstream lane-bare
+LANES := lane-upstream lane-newest lane-compiled
 
-.PHONY: install demo test lint bench $(LANES)
+.PHONY: install install-compiled clean demo test lint bench wheel constraints $(LANES)
 
 install: .venv/.project
 
@@ -21,25 +21,42 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: install
-	$(PIP) --no-deps dotadevkit
-	$(BIN)/python -m scripts.bench $(if $(DATA),--data "$(DATA)")
+bench: install-compiled
+	$(COMPILED)/bin/python -m scripts.bench $(if $(DATA),--data "$(DATA)")
 
-$(LANES): lane-%: dist/.checked
+wheel: dist/.wheel
+
+lane-upstream lane-newest: lane-%: dist/.wheel
 	scripts/lane.sh $*
 
-dist/.checked: .venv/.project $(shell find rs_plugins configs .mim -name '*.py' -o -name '*.yml')
-	scripts/check_install.sh
+lane-compiled: install-compiled
+	OMP_NUM_THREADS=1 $(COMPILED)/bin/python -m pytest tests/test_accelerate.py tests/stand_in
+
+install-compiled: $(COMPILED)/.project
+
+clean:
+	rm -rf .venv $(COMPILED) build dist rs_plugins/_kernels*
+
+constraints: .venv/.uv
+	$(UV) pip compile --quiet --universal --python-version 3.10 --no-annotate --all-extras \
+	  --custom-compile-command "make constraints" pyproject.toml --output-file constraints.txt
+
+KERNELS := pyproject.toml setup.py rs_plugins/import_hooks.py $(wildcard ops/*.h ops/*/*)
+
+# Cleared, since an earlier install may hold other distributions of the same modules.
+.venv/.uv:
+	$(PYTHON) -m venv --clear .venv
+	$(BIN)/python -m pip install --quiet uv
 	touch $@
 
-.venv/.mmcv: constraints.txt
-	$(PYTHON) -m venv .venv
-	$(PIP) torch torchvision numpy setuptools wheel packaging ninja
-	wheel=$$(scripts/build_mmcv.sh $(BIN)/python $(MMCV)) && $(PIP) --no-deps "$$wheel"
+.venv/.project: .venv/.uv constraints.txt $(KERNELS)
+	scripts/install.sh .venv
 	touch $@
 
-# The stack pulls in both builds of OpenCV. The headless one goes last: the other needs libGL.
-.venv/.project: .venv/.mmcv pyproject.toml setup.py $(wildcard ops/*.h ops/*/*)
-	$(PIP) --no-build-isolation --editable ".[stack,dev]"
-	$(PIP) --force-reinstall --no-deps opencv-python-headless
+$(COMPILED)/.project: .venv/.uv scripts/install_compiled.sh $(KERNELS)
+	scripts/install_compiled.sh $(COMPILED)
+	touch $@
+
+dist/.wheel: .venv/.uv $(KERNELS) $(shell find rs_plugins configs .mim -name '*.py' -o -name '*.yml')
+	scripts/build_wheel.sh
 	touch $@

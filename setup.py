@@ -2,6 +2,7 @@
 
 import os
 import platform
+import re
 import shutil
 import subprocess
 import sys
@@ -23,7 +24,10 @@ GCC_FLAGS = ["-funroll-loops", "-fschedule-insns", "-fsched-pressure"]
 # Apple's compiler ships without OpenMP's threads.
 OPENMP = ["-fopenmp-simd"] if sys.platform == "darwin" else ["-fopenmp"]
 NVCC_FLAGS = ["-std=c++17", "-O3", "--fmad=false", "-Xcompiler=-fPIC,-fvisibility=hidden"]
-CUDA_ARCH = os.environ.get("RS_PLUGINS_CUDA_ARCH", "all-major")
+CUDA_ARCH = os.environ.get("RS_PLUGINS_CUDA_ARCH")
+# Older cards cannot add doubles atomically.
+OLDEST_GPU = 60
+HOOKS = "_rs_plugins_import_hooks"
 
 
 def files(pattern: str) -> list[str]:
@@ -41,6 +45,17 @@ def find_nvcc() -> str | None:
     )
 
 
+def architectures(nvcc: str) -> list[str]:
+    """Code for each major generation that this nvcc knows, and PTX for the cards after them."""
+    if CUDA_ARCH:
+        return [f"-arch={CUDA_ARCH}"]
+    listed = subprocess.check_output([nvcc, "--list-gpu-code"], text=True)
+    known = sorted(int(code) for code in re.findall(r"sm_(\d+)\b", listed))
+    majors = {code // 10: code for code in reversed(known) if code >= OLDEST_GPU}.values()
+    flags = [f"-gencode=arch=compute_{code},code=sm_{code}" for code in majors]
+    return [*flags, f"-gencode=arch=compute_{max(majors)},code=compute_{max(majors)}"]
+
+
 class BuildKernels(build_ext):
     def get_export_symbols(self, ext: Extension) -> list[str]:
         return []
@@ -55,7 +70,7 @@ class BuildKernels(build_ext):
             if source.endswith(".cpp"):
                 return self.compiler.compile([source], self.build_temp, extra_postargs=flags)[0]
             target = f"{self.build_temp}/{Path(source).name}.o"
-            self.spawn([nvcc, *NVCC_FLAGS, f"-arch={CUDA_ARCH}", "-c", source, "-o", target])
+            self.spawn([nvcc, *NVCC_FLAGS, *architectures(nvcc), "-c", source, "-o", target])
             return target
 
         with ThreadPoolExecutor(os.cpu_count()) as pool:
@@ -67,20 +82,25 @@ class BuildKernels(build_ext):
         Path(library).parent.mkdir(parents=True, exist_ok=True)
         if nvcc:
             # nvcc knows where its static runtime is; with that, the library loads without a GPU.
-            self.spawn(
-                [nvcc, "-shared", "-cudart=static", "-Xcompiler=-fopenmp", *objects, "-o", library]
-            )
+            # PyPI's toolkit keeps it in lib/, where its nvcc does not look.
+            runtime = ["-cudart=static", f"-L{Path(nvcc).parents[1] / 'lib'}"]
+            self.spawn([nvcc, "-shared", *runtime, "-Xcompiler=-fopenmp", *objects, "-o", library])
         else:
             self.compiler.link_shared_object(
                 objects, library, extra_postargs=OPENMP, target_lang="c++"
             )
 
 
-class BuildWithMimFiles(build_py):
-    """Puts the configs and scripts where mim looks for them in a regular install."""
+class BuildWithExtras(build_py):
+    """Adds the start-up hook, and the configs and scripts where mim looks for them."""
 
     def run(self) -> None:
         super().run()
+        editable_root = self.get_finalized_command("install").install_lib
+        root = Path(editable_root if self.editable_mode else self.build_lib)
+        # A copy, since importing the package at start-up would hide a checkout in the working folder.
+        self.copy_file("rs_plugins/import_hooks.py", str(root / f"{HOOKS}.py"))
+        (root / "rs_plugins_mmcv.pth").write_text(f"import {HOOKS}\n")
         if not self.editable_mode:
             self.copy_tree(".mim/tools", f"{self.build_lib}/rs_plugins/.mim/tools")
             self.copy_tree("configs", f"{self.build_lib}/rs_plugins/.mim/configs")
@@ -88,7 +108,7 @@ class BuildWithMimFiles(build_py):
 
 
 setup(
-    ext_modules=[Extension("rs_plugins.ops._kernels", files("cpu/*.cpp"), py_limited_api=True)],
-    cmdclass={"build_ext": BuildKernels, "build_py": BuildWithMimFiles},
+    ext_modules=[Extension("rs_plugins._kernels", files("cpu/*.cpp"), py_limited_api=True)],
+    cmdclass={"build_ext": BuildKernels, "build_py": BuildWithExtras},
     options={"bdist_wheel": {"py_limited_api": "cp310"}},
 )

@@ -19,7 +19,7 @@
 
 namespace rs {
 
-// Mirrored in rs_plugins/ops/native.py.
+// Mirrored in rs_plugins/native.py.
 struct Launch {
   int64_t threads;
   int64_t vector_bits;

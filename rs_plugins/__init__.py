@@ -1,10 +1,10 @@
 """Plugins for MMRotate and MMDetection that find and count objects in aerial images.
 
-Importing this package makes its names usable in configs, and does nothing else.
+Importing this package makes its names usable in configs, and imports nothing else.
 """
 
-from rs_plugins.registry import register_all
+from rs_plugins.import_hooks import after_import
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
-register_all()
+after_import("mmengine.registry", "rs_plugins.registry", "register_all")

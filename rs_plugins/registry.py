@@ -4,6 +4,7 @@ Importing MMRotate's models takes many seconds, so each name is entered as a bui
 its class on first use. MMEngine's root registries serve the ``mmdet`` and ``mmrotate`` scopes.
 """
 
+import sys
 from collections.abc import Callable
 from importlib import import_module
 from typing import Any
@@ -43,7 +44,10 @@ NAMES = {
     },
     "METRICS": {"CountMetric": "engine.count_metric", "SceneMetric": "engine.metric"},
     "LOOPS": {"SceneLoop": "engine.loop"},
-    "OPTIM_WRAPPERS": {"CpuAmpOptimWrapper": "engine.precision"},
+    "OPTIM_WRAPPERS": {
+        "AutoAmpOptimWrapper": "engine.precision",
+        "CpuAmpOptimWrapper": "engine.precision",
+    },
 }
 
 
@@ -56,11 +60,7 @@ def _builder(name: str, module: str) -> Callable[..., Any]:
 
 
 def register_all() -> None:
-    try:
-        registries = import_module("mmengine.registry")
-    except ImportError:
-        # The ops and the file tools work without OpenMMLab, and `rs-plugins env` explains the rest.
-        return
+    registries = sys.modules["mmengine.registry"]
     for registry, names in NAMES.items():
         for name, module in names.items():
             getattr(registries, registry).register_module(

@@ -18,3 +18,11 @@ RS_KERNEL rs_has_bfloat16(int64_t* answer) {
 #endif
   return nullptr;
 }
+
+RS_KERNEL rs_default_threads(int64_t* threads) {
+  *threads = 1;
+#ifdef _OPENMP
+  *threads = omp_get_max_threads();
+#endif
+  return nullptr;
+}

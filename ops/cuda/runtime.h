@@ -25,10 +25,13 @@ void enqueue(const Launch& launch, void (*kernel)(Parameters...), int64_t blocks
 
 template <class Body>
 const char* on_device(const Launch& launch, Body body) {
-  cudaError_t status = cudaSetDevice(int(launch.device));
+  int before = 0;
+  cudaError_t status = cudaGetDevice(&before);
+  if (status == cudaSuccess) status = cudaSetDevice(int(launch.device));
   if (status == cudaSuccess) {
     body();
     status = cudaGetLastError();
+    if (before != launch.device) cudaSetDevice(before);
   }
   return status == cudaSuccess ? nullptr : cudaGetErrorString(status);
 }

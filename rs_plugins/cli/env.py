@@ -34,7 +34,7 @@ def run(args: argparse.Namespace, results: TextIO) -> None:
 def _native_rows() -> Iterator[tuple[str, str]]:
     import torch
 
-    from rs_plugins.ops import native
+    from rs_plugins import native
 
     yield "vector width", f"{native.vector_bits()} bits"
     yield (

@@ -78,7 +78,7 @@ def first_problem() -> str | None:
             )
             return f"{module} does not import ({error}). {cure}"
     try:
-        import_module("rs_plugins.ops.native").vector_bits()
+        import_module("rs_plugins.native").vector_bits()
     except RsPluginsError as error:
         return str(error)
     return None

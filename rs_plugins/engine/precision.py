@@ -10,8 +10,8 @@ from mmengine.optim import OptimWrapper
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map
 
+from rs_plugins.native import cpu_has_bfloat16
 from rs_plugins.ops.feature_maps import is_channels_last
-from rs_plugins.ops.native import cpu_has_bfloat16
 
 
 def uses_mmcv_ops(model: nn.Module) -> bool:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from rs_plugins.errors import InputError
-from rs_plugins.ops import native
+from rs_plugins.ops import kernels
 
 
 class Trees(NamedTuple):
@@ -43,7 +43,7 @@ def soft_cascade(
     )
     if scores.numel():
         rows, within_row = indices // (window * channels), indices % (window * channels)
-        native.run(
+        kernels.run(
             "soft_cascade",
             scores,
             features.cpu().contiguous(),

@@ -5,7 +5,7 @@ import ctypes
 import torch
 from torch import Tensor
 
-from rs_plugins.ops import native
+from rs_plugins.ops import kernels
 from rs_plugins.ops.feature_maps import accumulator_dtype, dense_map
 
 # A CPU's block stays in its last-level cache. A GPU's is large enough to keep it busy.
@@ -105,7 +105,7 @@ class Problem:
         settings = _Settings(
             height, width, channels, self.kernel, block.start, block.stop - block.start, self.stride
         )
-        native.run(
+        kernels.run(
             kernel, self.features, settings, self.features, self.boxes, self.offsets, *buffers
         )
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from rs_plugins.errors import InputError
-from rs_plugins.ops import library, native, overlaps
+from rs_plugins.ops import kernels, library, overlaps
 from rs_plugins.ops.measures import Divisor, Geometry, check_one_device, for_kernel, result_dtype
 
 
@@ -34,7 +34,7 @@ def _gradients(upstream: Tensor, box1: Tensor, box2: Tensor) -> tuple[Tensor, Te
     _check(box1, box2)
     first, second, upstream = for_kernel(box1, box2, upstream.expand(box1.shape[:-1]))
     by_first, by_second = torch.empty_like(first), torch.empty_like(second)
-    native.run(
+    kernels.run(
         "iou_gradient", first, first, second, upstream, upstream.numel(), by_first, by_second
     )
     return by_first.to(box1.dtype), by_second.to(box2.dtype)

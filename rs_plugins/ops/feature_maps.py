@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from rs_plugins.errors import InputError
-from rs_plugins.ops import native
+from rs_plugins.ops import kernels
 
 MAX_PIXELS = 2**31 - 1
 
@@ -29,7 +29,7 @@ def is_channels_last(features: Tensor) -> bool:
 
 def dense_map(features: Tensor) -> Tensor:
     """Planar or channels-last with no gaps, in a dtype that this device's kernels have."""
-    if features.dtype == torch.float16 and not native.uses_cuda_kernels(features):
+    if features.dtype == torch.float16 and not kernels.uses_cuda_kernels(features):
         features = features.float()
     return features if is_channels_last(features) else features.contiguous()
 

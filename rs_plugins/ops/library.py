@@ -44,10 +44,31 @@ def define(
     return op
 
 
+_is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", None)
+
+
+def are_plain(first: torch.Tensor, second: torch.Tensor) -> bool:
+    """Whether both are dense float32 on one device, with no tracer, mode or transform watching."""
+    return (
+        _is_compiling is not None
+        and not _is_compiling()
+        and type(first) is torch.Tensor is type(second)
+        and first.dtype is torch.float32 is second.dtype
+        and first.is_contiguous()
+        and second.is_contiguous()
+        and first.device == second.device
+        and not first.is_meta
+        and not torch._C._is_torch_function_mode_enabled()
+        and not torch._C._len_torch_dispatch_stack()
+        and not torch._C._are_functorch_transforms_active()
+        and not torch._C._is_tracing()
+    )
+
+
 def _autocast_kernel(op: Function, device: str, cast: Function | None) -> Function:
     def kernel(*arguments: Any) -> Any:
         if cast is None:
-            arguments = tuple(_lifted(argument) for argument in arguments)
+            arguments = tuple(lifted(argument) for argument in arguments)
         else:
             # An autocast made with no dtype takes the one in force, on every version of torch.
             arguments = cast(torch.autocast(device).fast_dtype, *arguments)
@@ -57,7 +78,7 @@ def _autocast_kernel(op: Function, device: str, cast: Function | None) -> Functi
     return kernel
 
 
-def _lifted(argument: Any) -> Any:
+def lifted(argument: Any) -> Any:
     is_half = isinstance(argument, torch.Tensor) and argument.dtype in (torch.half, torch.bfloat16)
     return argument.float() if is_half else argument
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from rs_plugins.ops import library, native
+from rs_plugins.ops import kernels, library
 from rs_plugins.ops.measures import Divisor, Geometry, check_rows, for_kernel
 
 
@@ -51,7 +51,7 @@ def _kernel(
     priors, objects = for_kernel(priors, objects)
     out = _unmatched(priors, objects, geometry, divisor, least_claim)
     addresses = _Addresses(*(tensor.data_ptr() for tensor in out))
-    native.run(
+    kernels.run(
         "match",
         priors,
         geometry,

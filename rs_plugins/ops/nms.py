@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from rs_plugins.errors import InputError
-from rs_plugins.ops import library, native
+from rs_plugins.ops import kernels, library
 from rs_plugins.ops.measures import (
     Geometry,
     as_rows,
@@ -49,8 +49,8 @@ def _survivors(
         labels, by_label = labels.long().sort(stable=True)
         ranked = ranked.index_select(0, by_label)
     keep = ranked.new_ones(len(ranked), dtype=torch.bool)
-    workspace = native.cuda_workspace(ranked, _CUDA_WORKSPACE_BYTES)
-    native.run("nms", ranked, geometry, ranked, labels, len(ranked), threshold, workspace, keep)
+    workspace = kernels.cuda_workspace(ranked, _CUDA_WORKSPACE_BYTES)
+    kernels.run("nms", ranked, geometry, ranked, labels, len(ranked), threshold, workspace, keep)
     return keep if labels is None else torch.empty_like(keep).index_copy_(0, by_label, keep)
 
 

@@ -5,8 +5,9 @@ from collections.abc import Callable
 from torch import Tensor
 
 from rs_plugins.errors import InputError
-from rs_plugins.ops import library, native
+from rs_plugins.ops import kernels, library
 from rs_plugins.ops.measures import (
+    MAX_ROWS,
     Divisor,
     Geometry,
     as_rows,
@@ -35,7 +36,7 @@ def compute(
     first, second = for_kernel(first, second)
     out = first.new_empty(shape)
     if out.numel():
-        native.run(
+        kernels.run(
             "overlaps", out, geometry, divisor, aligned, first, len(first), second, len(second), out
         )
     return out.to(dtype)
@@ -50,7 +51,22 @@ def _define(name: str, geometry: Geometry) -> Callable[[Tensor, Tensor, str, boo
         return first.new_empty(shape, dtype=result_dtype(first, second))
 
     schema = f"{name}(Tensor bboxes1, Tensor bboxes2, str mode, bool aligned) -> Tensor"
-    return library.define(schema, kernel, fake)
+    op = library.define(schema, kernel, fake)
+    columns, code, divisors = geometry.columns, int(geometry), dict(iou=0, iof=1)
+
+    def overlaps(first: Tensor, second: Tensor, mode: str, aligned: bool) -> Tensor:
+        if library.are_plain(first, second) and first.ndim == 2 == second.ndim and mode in divisors:
+            # The usual call needs no conversion, and the dispatcher costs more than a small kernel.
+            (rows, across), (others, other_across) = first.shape, second.shape
+            fits = across == columns == other_across and (rows == others or not aligned)
+            if fits and 0 < rows * others <= MAX_ROWS:
+                out = first.new_empty(rows) if aligned else first.new_empty(rows, others)
+                measure = code, divisors[mode], aligned
+                kernels.run("overlaps", out, *measure, first, rows, second, others, out)
+                return out
+        return op(as_rows(first, columns), as_rows(second, columns), mode, aligned)
+
+    return overlaps
 
 
 _box_iou_rotated = _define("box_iou_rotated", Geometry.ROTATED)
@@ -70,7 +86,7 @@ def box_iou_rotated(
     ``mode="iof"`` divides by the area of the first box instead of the union. With
     ``clockwise=False`` angles turn from +x towards -y.
     """
-    first, second = (turned_clockwise(as_rows(each, 5), clockwise) for each in (bboxes1, bboxes2))
+    first, second = turned_clockwise(bboxes1, clockwise), turned_clockwise(bboxes2, clockwise)
     return _box_iou_rotated(first, second, mode, aligned)
 
 
@@ -81,7 +97,7 @@ def box_iou_quadri(
 
     They may wind either way and be concave. One that crosses itself is read as its convex hull.
     """
-    return _box_iou_quadri(as_rows(bboxes1, 8), as_rows(bboxes2, 8), mode, aligned)
+    return _box_iou_quadri(bboxes1, bboxes2, mode, aligned)
 
 
 def liiou(proposals: Tensor, targets: Tensor, aligned: bool = False) -> Tensor:
@@ -89,4 +105,4 @@ def liiou(proposals: Tensor, targets: Tensor, aligned: bool = False) -> Tensor:
 
     It is not symmetric. A target no longer than the proposal gives the plain IoU.
     """
-    return _liiou(as_rows(proposals, 5), as_rows(targets, 5), "iou", aligned)
+    return _liiou(proposals, targets, "iou", aligned)

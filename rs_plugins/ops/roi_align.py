@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from rs_plugins.errors import InputError
-from rs_plugins.ops import library, native
+from rs_plugins.ops import kernels, library
 from rs_plugins.ops.feature_maps import (
     accumulator_dtype,
     check_map,
@@ -40,7 +40,7 @@ def _run(
     layouts = is_channels_last(features), is_channels_last(pooled)
     settings = _Settings(*features.shape, len(rois), *pooled.shape[2:], *sampling, *layouts, scale)
     rois = rois.to(accumulator_dtype(pooled)).contiguous()
-    native.run(kernel, pooled, settings, features, rois, pooled)
+    kernels.run(kernel, pooled, settings, features, rois, pooled)
 
 
 def _empty_result(
@@ -91,7 +91,7 @@ def _scatter(
     gradient = _empty_gradient(pooled, rois, shape, channels_last)
     if not (gradient.numel() and pooled.numel()):
         return gradient.zero_().to(upstream.dtype)
-    if native.uses_cuda_kernels(pooled):
+    if kernels.uses_cuda_kernels(pooled):
         # There the sums are atomic additions, which would lose too much in half precision.
         gradient = torch.zeros_like(gradient, dtype=accumulator_dtype(pooled))
     _run("roi_align_backward", gradient, rois, pooled, *settings)
@@ -161,3 +161,16 @@ def roi_align_rotated(
         clockwise,
         channels_last,
     )
+
+
+def roi_align_upright(
+    input: Tensor,
+    rois: Tensor,
+    output_size: int | Sequence[int],
+    spatial_scale: float,
+    sampling_ratio: int = 0,
+) -> Tensor:
+    """The same for rows of ``(image index, left, top, right, bottom)``, always aligned."""
+    image, low, high = as_rows(rois, 5).split([1, 2, 2], dim=1)
+    boxes = torch.cat([image, (low + high) / 2, high - low, torch.zeros_like(image)], dim=1)
+    return roi_align_rotated(input, boxes, output_size, spatial_scale, sampling_ratio)

@@ -14,7 +14,7 @@ with contextlib.redirect_stdout(sys.stderr):
     from rs_plugins.formats.layout import read_scenes
     from rs_plugins.formats.raster import read_image
     from rs_plugins.models.common.boxes import as_boxes
-    from rs_plugins.ops import native
+    from rs_plugins import native
     from rs_plugins.scenes.synthetic import generate_scene
     from scripts.bench import cpu_ops, files, whole_model, workloads
     from scripts.bench.timing import Table

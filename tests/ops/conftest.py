@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from rs_plugins.ops import native
+from rs_plugins import native
+from rs_plugins.ops import kernels
 
 HERE = Path(__file__).parent
 
@@ -35,18 +36,19 @@ def device(request, monkeypatch):
         pytest.skip("no GPU")
     if request.param != "cuda-source-on-cpu":
         return request.param
-    kernels = request.getfixturevalue("cuda_kernels_for_cpu")
+    library = request.getfixturevalue("cuda_kernels_for_cpu")
 
     def run(kernel, like, *arguments):
-        code = native.DTYPE_CODES[like.dtype]
-        native.call(kernels, f"rs_cuda_{kernel}", native.Launch(), code, *arguments)
+        code = kernels.DTYPE_CODES[like.dtype]
+        values = kernels.addresses(arguments)
+        native.call(library, f"rs_cuda_{kernel}", native.Launch(), code, *values)
 
-    monkeypatch.setattr(native, "run", run)
-    monkeypatch.setattr(native, "uses_cuda_kernels", lambda tensor: True)
+    monkeypatch.setattr(kernels, "run", run)
+    monkeypatch.setattr(kernels, "uses_cuda_kernels", lambda tensor: True)
     return "cpu"
 
 
 @pytest.fixture
 def tolerance(device):
     """For float32 inputs: CPU kernels compute in float64, CUDA kernels mostly in float32."""
-    return 1e-4 if native.uses_cuda_kernels(torch.empty(0, device=device)) else 1e-6
+    return 1e-4 if kernels.uses_cuda_kernels(torch.empty(0, device=device)) else 1e-6

@@ -8,7 +8,7 @@ import torch
 
 import rs_plugins.ops.matching  # noqa: F401
 from rs_plugins.errors import InputError
-from rs_plugins.ops import native
+from rs_plugins import native
 from tests.shapes import corners, random_boxes
 
 NAMES = [
@@ -83,7 +83,7 @@ def test_threads_and_vector_width_change_no_bit(name, dtype, monkeypatch):
     expected = results(name, arguments)
     for bits in native.vector_widths():
         for threads in (1, 2, 5):
-            monkeypatch.setenv("RS_PLUGINS_VECTOR_BITS", str(bits))
+            monkeypatch.setattr(native, "vector_bits", lambda bits=bits: bits)
             monkeypatch.setattr(torch, "get_num_threads", lambda threads=threads: threads)
             assert all(map(torch.equal, results(name, arguments), expected))
 
@@ -102,6 +102,7 @@ def test_every_device_agrees_with_the_cpu(name, device, monkeypatch):
 
 def test_a_width_the_processor_lacks_is_refused(monkeypatch):
     monkeypatch.setenv("RS_PLUGINS_VECTOR_BITS", "4096")
+    native.vector_bits.cache_clear()
     with pytest.raises(InputError, match="choose from"):
         results("liiou", example("liiou", 3))
 

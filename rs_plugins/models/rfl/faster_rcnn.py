@@ -7,7 +7,7 @@ import torch
 from mmdet.models import SingleRoIExtractor
 from torch import Tensor, nn
 
-from rs_plugins.ops import roi_align_rotated
+from rs_plugins.ops.roi_align import roi_align_upright
 
 
 class FastRoIExtractor(SingleRoIExtractor):
@@ -22,12 +22,10 @@ class FastRoIExtractor(SingleRoIExtractor):
         self, feats: Sequence[Tensor], rois: Tensor, roi_scale_factor: float | None = None
     ) -> Tensor:
         levels = self.map_roi_levels(rois, len(feats))
-        image, low, high = rois.split([1, 2, 2], dim=1)
-        sides = (high - low) * (roi_scale_factor or 1)
-        boxes = torch.cat([image, (low + high) / 2, sides, torch.zeros_like(image)], dim=1)
+        boxes = self.roi_rescale(rois, roi_scale_factor) if roi_scale_factor else rois
         # A level with no RoIs still joins the graph, which distributed training needs.
         pooled = [
-            roi_align_rotated(
+            roi_align_upright(
                 features, boxes[levels == level], self.output_size, 1 / stride, self.sampling_ratio
             )
             for level, (features, stride) in enumerate(

@@ -1,0 +1,112 @@
+"""Loads the kernels' library, and calls it with arrays' addresses."""
+
+import ctypes
+import functools
+import os
+import platform
+from importlib.machinery import EXTENSION_SUFFIXES
+from pathlib import Path
+from typing import Any
+
+from rs_plugins.errors import InputError, InstallError
+
+REBUILD = "run `pip install --force-reinstall --no-deps --no-cache-dir .` in the rs-plugins folder"
+NO_CUDA_KERNELS = (
+    "torch sees a GPU, but rs-plugins was built without nvcc. Run `make clean install`, which "
+    f"fetches one; or put nvcc on PATH and {REBUILD}."
+)
+FLOAT32, FLOAT64, BFLOAT16, FLOAT16 = range(4)
+
+
+class Launch(ctypes.Structure):
+    _fields_ = (
+        ("threads", ctypes.c_int64),
+        ("vector_bits", ctypes.c_int64),
+        ("device", ctypes.c_int64),
+        ("stream", ctypes.c_void_p),
+    )
+
+
+@functools.cache
+def library() -> ctypes.CDLL:
+    candidates = (Path(__file__).with_name("_kernels" + suffix) for suffix in EXTENSION_SUFFIXES)
+    path = next((path for path in candidates if path.exists()), None)
+    if path is None:
+        raise InstallError(f"The native ops are not built. With a C++ compiler at hand, {REBUILD}.")
+    try:
+        return ctypes.CDLL(str(path))
+    except OSError as error:
+        raise InstallError(
+            f"The native ops do not load ({error}). To rebuild, {REBUILD}."
+        ) from None
+
+
+@functools.cache
+def has_cuda_kernels() -> bool:
+    return hasattr(library(), "rs_cuda_overlaps")
+
+
+@functools.cache
+def _ask(question: str) -> int:
+    answer = ctypes.c_int64()
+    getattr(library(), question)(ctypes.byref(answer))
+    return answer.value
+
+
+def cpu_has_bfloat16() -> bool:
+    return bool(_ask("rs_has_bfloat16"))
+
+
+def default_threads() -> int:
+    """OpenMP's: ``OMP_NUM_THREADS``, or else the processors that this process may use."""
+    return _ask("rs_default_threads")
+
+
+def vector_widths() -> list[int]:
+    """The widths, in bits, that this processor can run."""
+    return [bits for bits in (128, 256, 512) if bits <= _ask("rs_widest_vector")]
+
+
+@functools.cache
+def vector_bits() -> int:
+    """The width in use: the widest, unless ``RS_PLUGINS_VECTOR_BITS`` names another."""
+    chosen = os.environ.get("RS_PLUGINS_VECTOR_BITS")
+    if not chosen:
+        return _ask("rs_widest_vector")
+    if chosen not in map(str, vector_widths()):
+        raise InputError(f"RS_PLUGINS_VECTOR_BITS is {chosen}; choose from {vector_widths()}.")
+    return int(chosen)
+
+
+_C_TYPES = {float: ctypes.c_double, int: ctypes.c_int64}
+
+
+@functools.cache
+def _function(kernels: ctypes.CDLL, symbol: str, kinds: tuple[type, ...]) -> Any:
+    """With its signature set, ctypes converts the arguments in C."""
+    function = kernels[symbol]
+    function.restype = ctypes.c_char_p
+    function.argtypes = [
+        ctypes.POINTER(kind)
+        if issubclass(kind, ctypes.Structure)
+        else _C_TYPES[float if issubclass(kind, float) else int]
+        for kind in kinds
+    ]
+    return function
+
+
+def call(kernels: ctypes.CDLL, symbol: str, *arguments: ctypes.Structure | int | float) -> None:
+    """Addresses are given as integers."""
+    if failure := _function(kernels, symbol, tuple(map(type, arguments)))(*arguments):
+        kind = MemoryError if b"out of memory" in failure else RuntimeError
+        raise kind(f"{symbol} failed: {failure.decode()}")
+
+
+def keep_freed_memory() -> bool:
+    """glibc hands each large block back to the system, and the next is faulted in page by page."""
+    if platform.libc_ver()[0] != "glibc":
+        return False
+    trim_threshold, mmap_max = -1, -4
+    ctypes.CDLL(None).mallopt(mmap_max, 0)
+    ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
+    return True

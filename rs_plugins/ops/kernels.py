@@ -1,0 +1,55 @@
+"""Runs a kernel on tensors."""
+
+import ctypes
+
+import torch
+from torch import Tensor
+
+from rs_plugins import native
+from rs_plugins.errors import InstallError
+
+DTYPE_CODES = {
+    torch.float32: native.FLOAT32,
+    torch.float64: native.FLOAT64,
+    torch.bfloat16: native.BFLOAT16,
+    torch.float16: native.FLOAT16,
+}
+
+Argument = Tensor | ctypes.Structure | int | float | None
+_NUMBERS = frozenset((int, bool, float))
+
+
+def addresses(arguments: tuple[Argument, ...]) -> list:
+    # Asking whether something is a tensor is slow when it is not.
+    return [
+        each
+        if type(each) in _NUMBERS
+        else each.data_ptr()
+        if isinstance(each, Tensor)
+        else each or 0
+        for each in arguments
+    ]
+
+
+def run(kernel: str, like: Tensor, *arguments: Argument) -> None:
+    """Run a kernel for the device and dtype of ``like``. Tensors must be dense, and there."""
+    values = DTYPE_CODES[like.dtype], *addresses(arguments)
+    if not like.is_cuda:
+        launch = native.Launch(torch.get_num_threads(), native.vector_bits())
+        native.call(native.library(), f"rs_cpu_{kernel}", launch, *values)
+        return
+    if not native.has_cuda_kernels():
+        raise InstallError(f"{native.NO_CUDA_KERNELS} Until then, pass --device cpu.")
+    # The kernel itself changes to the device and back, which is quicker than torch's guard.
+    device = like.get_device()
+    launch = native.Launch(1, 0, device, torch._C._cuda_getCurrentRawStream(device))
+    native.call(native.library(), f"rs_cuda_{kernel}", launch, *values)
+
+
+def uses_cuda_kernels(tensor: Tensor) -> bool:
+    return tensor.is_cuda
+
+
+def cuda_workspace(like: Tensor, size: int) -> Tensor | None:
+    """Scratch memory from torch's allocator. CPU kernels allocate their own."""
+    return like.new_empty(size, dtype=torch.uint8) if uses_cuda_kernels(like) else None
