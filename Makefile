@@ -3,7 +3,7 @@ BIN := .venv/bin
 UV := $(BIN)/uv
 COMPILED := .venv-compiled
 
-LANES := lane-upstream lane-newest lane-compiled
+LANES := lane-upstream lane-newest lane-light lane-compiled
 
 .PHONY: install install-compiled clean demo test lint bench wheel constraints $(LANES)
 
@@ -26,11 +26,11 @@ bench: install-compiled
 
 wheel: dist/.wheel
 
-lane-upstream lane-newest: lane-%: dist/.wheel
+lane-upstream lane-newest lane-light: lane-%: dist/.wheel
 	scripts/lane.sh $*
 
 lane-compiled: install-compiled
-	OMP_NUM_THREADS=1 $(COMPILED)/bin/python -m pytest tests/test_accelerate.py tests/stand_in
+	OMP_NUM_THREADS=1 $(COMPILED)/bin/python -m pytest tests/stand_in
 
 install-compiled: $(COMPILED)/.project
 
@@ -50,11 +50,11 @@ KERNELS := pyproject.toml setup.py rs_plugins/import_hooks.py $(wildcard ops/*.h
 	touch $@
 
 .venv/.project: .venv/.uv constraints.txt $(KERNELS)
-	scripts/install.sh .venv
+	scripts/install.sh
 	touch $@
 
 $(COMPILED)/.project: .venv/.uv scripts/install_compiled.sh $(KERNELS)
-	scripts/install_compiled.sh $(COMPILED)
+	scripts/install_compiled.sh
 	touch $@
 
 dist/.wheel: .venv/.uv $(KERNELS) $(shell find rs_plugins configs .mim -name '*.py' -o -name '*.yml')

@@ -98,7 +98,7 @@ class BuildWithExtras(build_py):
         super().run()
         editable_root = self.get_finalized_command("install").install_lib
         root = Path(editable_root if self.editable_mode else self.build_lib)
-        # A copy, since importing the package at start-up would hide a checkout in the working folder.
+        # A copy: importing the package at start-up would hide a checkout in the working folder.
         self.copy_file("rs_plugins/import_hooks.py", str(root / f"{HOOKS}.py"))
         (root / "rs_plugins_mmcv.pth").write_text(f"import {HOOKS}\n")
         if not self.editable_mode:

@@ -18,9 +18,9 @@ from torch import Tensor
 from torch.utils._pytree import tree_map
 
 from rs_plugins import native, stand_in
+from rs_plugins.geometry.overlap import Geometry
 from rs_plugins.models.common.assigner import SparseMaxIoUAssigner, sparse_assign
 from rs_plugins.ops.library import lifted
-from rs_plugins.ops.measures import Geometry
 from rs_plugins.stand_in.functions import is_plain
 from rs_plugins.stand_in.replacing import replace_method, replace_native_ops
 

@@ -84,7 +84,7 @@ _C_TYPES = {float: ctypes.c_double, int: ctypes.c_int64}
 @functools.cache
 def _function(kernels: ctypes.CDLL, symbol: str, kinds: tuple[type, ...]) -> Any:
     """With its signature set, ctypes converts the arguments in C."""
-    function = kernels[symbol]
+    function: Any = kernels[symbol]
     function.restype = ctypes.c_char_p
     function.argtypes = [
         ctypes.POINTER(kind)

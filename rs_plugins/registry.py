@@ -38,11 +38,16 @@ NAMES = {
     "WEIGHT_INITIALIZERS": {"HubWeights": "models.common.hub_weights"},
     "DATASETS": {"SceneDataset": "engine.dataset"},
     "TRANSFORMS": {
+        "HideIgnored": "engine.transforms",
         "LoadScene": "engine.transforms",
         "RandomUndersample": "engine.undersampling",
         "RandomView": "engine.transforms",
     },
-    "METRICS": {"CountMetric": "engine.count_metric", "SceneMetric": "engine.metric"},
+    "METRICS": {
+        "CountMetric": "engine.count_metric",
+        "PointMetric": "engine.point_metric",
+        "SceneMetric": "engine.metric",
+    },
     "LOOPS": {"SceneLoop": "engine.loop"},
     "OPTIM_WRAPPERS": {
         "AutoAmpOptimWrapper": "engine.precision",

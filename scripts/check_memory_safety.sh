@@ -8,10 +8,10 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 cp -r ops rs_plugins tests setup.py pyproject.toml README.md LICENSE "$work"
 cd "$work"
-rm -f rs_plugins/ops/_kernels*
+rm -f rs_plugins/_kernels*
 RS_PLUGINS_CUDA_ARCH=none CFLAGS=-fsanitize=address CXXFLAGS=-fsanitize=address LDFLAGS=-fsanitize=address \
   "$python" setup.py --quiet build_ext --inplace
-nm --dynamic rs_plugins/ops/_kernels* | grep __asan_report >/dev/null
+nm --dynamic rs_plugins/_kernels* | grep __asan_report >/dev/null
 
 # libstdc++ is preloaded too, or the sanitizer cannot follow torch's exceptions.
 LD_PRELOAD="$(c++ -print-file-name=libasan.so) $(c++ -print-file-name=libstdc++.so)" ASAN_OPTIONS=detect_leaks=0 \

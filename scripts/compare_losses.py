@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from rs_plugins import api
-from rs_plugins.api.configs import packaged_configs
-from rs_plugins.formats import dota
-from rs_plugins.formats.labels import Findings, Scene
-from rs_plugins.formats.layout import read_dataset
-from rs_plugins.formats.splits import Splits
+from rs_plugins.datasets.reading import read_dataset
+from rs_plugins.engine.configs import packaged_configs
+from rs_plugins.files.findings import Findings
+from rs_plugins.formats.labels import dota
+from rs_plugins.formats.labels.record import LabelledImage
 
 RPN, HEAD = "model.rpn_head.loss_cls", "model.roi_head.bbox_head.loss_cls"
 LOSSES = {
@@ -25,17 +25,17 @@ IMBALANCE = 50
 RARE_SHARE = 0.4
 
 
-def counts_in(scenes: list[Scene]) -> Counter[str]:
+def counts_in(scenes: list[LabelledImage]) -> Counter[str]:
     return Counter(name for scene in scenes for name in scene.labels.names)
 
 
-def long_tailed(scenes: list[Scene]) -> list[Scene]:
+def long_tailed(scenes: list[LabelledImage]) -> list[LabelledImage]:
     """Whole images, up to a quota for each class that falls evenly on a log scale."""
     names, counts = zip(*counts_in(scenes).most_common(), strict=True)
     quotas = dict(
         zip(names, np.geomspace(counts[0], counts[0] / IMBALANCE, len(names)), strict=True)
     )
-    chosen: list[Scene] = []
+    chosen: list[LabelledImage] = []
     # The rarest choose first, since their images also hold commoner classes.
     for name in reversed(names):
         for index in np.random.default_rng(0).permutation(len(scenes)):
@@ -46,7 +46,7 @@ def long_tailed(scenes: list[Scene]) -> list[Scene]:
     return chosen
 
 
-def link(scenes: list[Scene], folder: Path) -> None:
+def link(scenes: list[LabelledImage], folder: Path) -> None:
     for part in ("images", "labelTxt"):
         (folder / part).mkdir(parents=True, exist_ok=True)
     for scene in scenes:
@@ -63,7 +63,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
 
-    splits = Splits(read_dataset(args.data, Findings()))
+    splits = read_dataset(args.data, Findings())
     train = long_tailed(splits.named("train"))
     link(train, args.out / "data/train")
     link(splits.named("val"), args.out / "data/val")

@@ -11,11 +11,10 @@ from typing import Any
 import numpy as np
 
 from rs_plugins import api
-from rs_plugins.formats.labels import Findings
-from rs_plugins.formats.layout import read_dataset
-from rs_plugins.formats.outputs import staged
-from rs_plugins.formats.raster import read_image
-from rs_plugins.formats.splits import Splits
+from rs_plugins.datasets.reading import read_dataset
+from rs_plugins.files.findings import Findings
+from rs_plugins.files.outputs import staged
+from rs_plugins.imagery.scene import read_image
 from rs_plugins.scoring.plots import plot_curves
 from rs_plugins.scoring.report import Curve, Report
 
@@ -40,7 +39,7 @@ def remembered(path: Path, run: Callable[[], Any]) -> Curve:
 
 
 def seconds_a_megapixel(model: api.Model, images: list[np.ndarray], fast: bool) -> float:
-    model.detector.model.fast_pyramid = fast
+    model.runner.network.fast_pyramid = fast
     start = time.perf_counter()
     for image in images:
         model.detect(image)
@@ -71,7 +70,7 @@ def main() -> None:
         figures = (f"{each:.3f}" for each in (curve.average_precision, precision, recall, f1))
         print("|", " | ".join([title, *figures]), "|")
 
-    scenes = Splits(read_dataset(args.data, Findings())).named("val")
+    scenes = read_dataset(args.data, Findings()).named("val")
     images = [read_image(each.image) for each in scenes[:: -(-len(scenes) // TIMED_IMAGES)]]
     model = api.load_model(path)
     fast, exact = (seconds_a_megapixel(model, images, each) for each in (True, False))

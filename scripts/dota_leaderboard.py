@@ -16,9 +16,9 @@ from pathlib import Path
 
 from rs_plugins import cli
 from rs_plugins.errors import InputError, RsPluginsError
-from rs_plugins.formats.dota import CLASSES
-from rs_plugins.formats.files import by_name, is_image, visible_files
-from rs_plugins.formats.outputs import staged
+from rs_plugins.files.listing import is_image, unique_names, visible_files
+from rs_plugins.files.outputs import staged
+from rs_plugins.formats.labels.dota import CLASSES
 from rs_plugins.scoring.folders import score_folder
 
 SPLITS = {"train": ("train",), "val": ("val",), "test": ("test", "test-dev")}
@@ -90,7 +90,7 @@ def link_split(download: Path, split: str, version: str, out: Path, scratch: Pat
         # Later versions add images to the same folders.
         images = {name: path for name, path in images.items() if name in labels}
     for kind, paths in (("images", images), ("labelTxt", labels if split != "test" else {})):
-        for path in by_name(paths.values()).values():
+        for path in unique_names(paths.values()).values():
             (scratch / split / kind).mkdir(parents=True, exist_ok=True)
             (scratch / split / kind / path.name).symlink_to(path.resolve())
 
@@ -131,7 +131,7 @@ def keep_settings(args: argparse.Namespace) -> None:
 def train_models(args: argparse.Namespace, data: Path) -> dict[str, Path]:
     options = [f"val_evaluator.protocol={args.protocol}", *args.cfg_options]
     models = {}
-    for name, config in by_name(args.configs).items():
+    for name, config in unique_names(args.configs).items():
         for seed in args.seeds:
             folder = models[f"{name}-seed{seed}"] = args.out / "models" / f"{name}-seed{seed}"
             if not (folder / "model.pth").exists():

@@ -8,10 +8,8 @@ import numpy as np
 import torch
 from matplotlib.figure import Figure
 
-from rs_plugins.api.model import build_network
-from rs_plugins.api.model_file import ModelFile
-from rs_plugins.engine.detector import Detector
-from rs_plugins.formats.raster import read_image
+from rs_plugins import api
+from rs_plugins.imagery.scene import read_image
 from rs_plugins.models.common.boxes import as_quads, from_frame
 from rs_plugins.ops import DeformAlignConv2d
 
@@ -23,8 +21,8 @@ def main() -> None:
     parser.add_argument("picture", type=Path)
     args = parser.parse_args()
 
-    file, image = ModelFile.read(args.model), read_image(args.image)
-    network: Any = build_network(file.model, file.scope, file.state_dict, args.model).cpu()
+    runner: Any = api.load_model(args.model, device="cpu").runner
+    network, image, runner.dtype = runner.network, read_image(args.image), None
     head, calls, scores = network.bbox_head_refine[0], {}, []
     for conv in (module for module in head.modules() if isinstance(module, DeformAlignConv2d)):
         conv.register_forward_pre_hook(
@@ -33,7 +31,7 @@ def main() -> None:
     head.retina_cls.register_forward_hook(
         lambda _, inputs, logits: scores.append(logits[0].amax(dim=0))
     )
-    Detector(network, file.preprocessing).detect_tiles([image])
+    runner([image])
     level = int(np.argmax([each.max() for each in scores]))
     row, column = divmod(int(scores[level].argmax()), scores[level].shape[1])
 

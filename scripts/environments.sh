@@ -1,21 +1,11 @@
 # The Python environments of lane.sh and check_install.sh. They are kept outside the checkout.
-cd "$(dirname "${BASH_SOURCE[0]}")/.."
-checkout=$PWD
+source "$(dirname "${BASH_SOURCE[0]}")/uv.sh"
 environments="${XDG_CACHE_HOME:-$HOME/.cache}/rs-plugins/environments"
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 unset PYTHONPATH
 
 site_packages() { "$1/bin/python" -c "import site; print(site.getsitepackages()[0])"; }
-
-# Sees what `make install` put in .venv, except rs-plugins and whatever matches the pattern $2.
-copy_of_stack() {
-  "$checkout/.venv/bin/python" -m venv --clear "$1"
-  mkdir "$1/stack"
-  find "$(site_packages "$checkout/.venv")" -mindepth 1 -maxdepth 1 ! -name '*rs_plugins*' \
-    ! -name "${2:-}" -exec ln -s -t "$1/stack" {} +
-  echo "$1/stack" >"$(site_packages "$1")/stack.pth"
-}
 
 upstream_stack() {
   [[ -f $1/.ready ]] && return
@@ -31,19 +21,18 @@ upstream_stack() {
   touch "$1/.ready"
 }
 
-bare_torch() {
-  [[ -f $1/.ready ]] && return
-  "$checkout/.venv/bin/python" -m venv --clear "$1"
-  "$1/bin/python" -m pip install --quiet "torch==2.14.*" "torchvision==0.29.*" pytest
-  touch "$1/.ready"
+# A new environment $1 of the Python $2, with the packages that follow, and none of our pins.
+environment() {
+  uv venv --clear --seed --no-project --python "$2" "$1"
+  (($# < 3)) || (cd "$work" && uv pip install --python "$1/bin/python" "${@:3}")
 }
 
 # A plain `pip install` of $2 into the environment $1. It fails if that changes what was there.
 install_plainly() {
   local pip=("$1/bin/python" -m pip)
-  "${pip[@]}" uninstall --quiet --yes rs-plugins
-  "${pip[@]}" list --format freeze | sort >"$work/before"
-  "${pip[@]}" install --quiet "$2"
+  "${pip[@]}" uninstall --quiet --yes rs-plugins 2>/dev/null
+  "${pip[@]}" list --format freeze --exclude setuptools | sort >"$work/before"
+  "${pip[@]}" install --quiet --no-compile "$2"
   if "${pip[@]}" list --format freeze | sort | comm -23 "$work/before" - | grep .; then
     echo "Installing rs-plugins replaced the packages above." >&2
     exit 1

@@ -1,39 +1,39 @@
 #!/usr/bin/env bash
 # Install the wheel in dist/ into one lane's environment, and run that lane's tests away from the
-# checkout. Usage: scripts/lane.sh onedl|upstream|bare [pytest options]
+# checkout. Usage: [LANE_PYTHON=3.10] scripts/lane.sh upstream|newest|light [pytest options]
 set -euo pipefail
 source "$(dirname "$0")/environments.sh"
 lane=$1
 shift
-env="$environments/$lane"
+wheel=$(echo "$checkout"/dist/*.whl)
+python=${LANE_PYTHON:-$checkout/.venv/bin/python}
+env=$work/env
 
-ops=(tests/ops)
-drop_ins=(tests/test_registry.py tests/test_accelerate.py tests/models/*/test_drop_in.py)
+stack=(tests/ops tests/test_registry.py tests/models/*/test_drop_in.py
+  tests/api/test_every_method.py tests/engine/test_checkpoints.py)
 case $lane in
-  onedl)
-    # `make test` runs everything else on this stack.
-    copy_of_stack "$env"
-    tests=("${ops[@]}" tests/api/test_every_method.py)
-    ;;
   upstream)
+    env=$environments/upstream
     upstream_stack "$env"
-    tests=("${ops[@]}" "${drop_ins[@]}" tests/api/test_every_method.py tests/engine/test_checkpoints.py)
+    install_plainly "$env" "$wheel"
+    tests=("${stack[@]}" tests/stand_in/test_accelerate.py)
     ;;
-  bare)
-    bare_torch "$env"
-    tests=("${ops[@]}" tests/cli/test_file_commands.py)
+  newest)
+    environment "$env" "$python" "$wheel[stack]" pytest
+    tests=("${stack[@]}" tests/stand_in/test_stock_models.py)
+    ;;
+  light)
+    environment "$env" "$python" "$wheel[onnx]" pytest
+    tests=(tests/{files,geometry,imagery,formats,datasets,scoring,scenes})
     ;;
   *)
-    echo "The lanes are onedl, upstream and bare." >&2
+    echo "The lanes are upstream, newest and light." >&2
     exit 2
     ;;
 esac
-install_plainly "$env" "$checkout"/dist/*.whl
 
 cp -r tests scripts pyproject.toml "$work"
 cd "$work"
+[[ $lane == light ]] || "$env/bin/rs-plugins" env
 # The CUDA source is no part of a wheel.
-"$env/bin/python" -m pytest -q -k "not cuda-source-on-cpu" "${tests[@]}" "$@"
-if [[ $lane == bare ]]; then
-  "$env/bin/python" -m scripts.bench.torchvision_iou
-fi
+OMP_NUM_THREADS=1 "$env/bin/python" -m pytest -q -k "not cuda-source-on-cpu" "${tests[@]}" "$@"

@@ -1,5 +1,4 @@
 import os
-import shutil
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -8,6 +7,22 @@ import pytest
 import torch
 
 from tests.commands import run_command
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="count a skipped case as a failure")
+
+
+def pytest_sessionfinish(session):
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if session.config.getoption("--no-skips") and reporter.stats.get("skipped"):
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
+def pytest_configure(config):
+    """Results are compared bit for bit and runs are forked, so only tests that ask use a GPU."""
+    if torch.cuda.is_available() and not os.environ.get("RS_PLUGINS_DEVICE"):
+        os.environ["RS_PLUGINS_DEVICE"] = "cpu"
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -30,8 +45,9 @@ def seeded():
 
 
 @pytest.fixture(scope="session", autouse=True)
-def own_cache(tmp_path_factory):
+def own_folders(tmp_path_factory):
     os.environ["RS_PLUGINS_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    os.environ["XDG_DATA_HOME"] = str(tmp_path_factory.mktemp("trusted"))
 
 
 @pytest.fixture(scope="session")
@@ -45,20 +61,20 @@ def shared():
 
 @pytest.fixture(scope="session")
 def tiny_data(tmp_path_factory):
-    """Four generated scenes, used for `train` and for `val`, and one that shows nothing."""
+    """Generated scenes: 40 in `train`, four others in `val`, and in each one that shows nothing."""
     # Imported here because the op tests run where there is only torch.
     import numpy as np
 
-    from rs_plugins.formats.drawing import write_png
-    from rs_plugins.scenes.synthetic import write_dataset
+    from rs_plugins.datasets.synthetic import write_dataset
+    from rs_plugins.formats.results.pictures import write_png
 
     root = tmp_path_factory.mktemp("data") / "données 1"
-    write_dataset(root, train=4, val=0, size=160, seed=3)
-    write_png(root / "train/images/blank.png", np.full((90, 130, 3), 70, np.uint8))
-    (root / "train/labelTxt/blank.txt").touch()
-    for labels in root.glob("train/labelTxt/*"):
+    write_dataset(root, train=40, val=4, size=160, seed=20)
+    for split, shade in dict(train=70, val=80).items():
+        write_png(root / split / "images/blank.png", np.full((90, 130, 3), shade, np.uint8))
+        (root / split / "labelTxt/blank.txt").touch()
+    for labels in root.glob("*/labelTxt/*"):
         labels.write_text(f"imagesource:none\r\ngsd:0.5\r\n{labels.read_text()}")
-    shutil.copytree(root / "train", root / "val", dirs_exist_ok=True)
     return root
 
 
@@ -73,10 +89,14 @@ def trained(tiny_data, tmp_path_factory):
         "--work-dir",
         folder,
         "--cfg-options",
-        "train_cfg.max_iters=350",
+        "train_cfg.max_iters=600",
     ]
     finished = run_command("mim", "train", "rs_plugins", config, *options)
     assert finished.returncode == 0, finished.stderr[-3000:]
     return SimpleNamespace(
-        folder=folder, model=folder / "model.pth", config=config, stdout=finished.stdout
+        folder=folder,
+        model=folder / "model.pth",
+        config=config,
+        stdout=finished.stdout,
+        stderr=finished.stderr,
     )

@@ -11,10 +11,10 @@ from mmengine.registry import MODELS
 from mmengine.structures import InstanceData
 from mmrotate.structures import QuadriBoxes
 
-from rs_plugins.api.configs import nested_dicts
+from rs_plugins.datasets.synthetic import generate_scene
+from rs_plugins.engine.configs import nested_dicts
 from rs_plugins.models.common.boxes import as_quads
 from rs_plugins.ops import box_iou_quadri
-from rs_plugins.scenes.synthetic import generate_scene
 
 ORIENTED_RCNN = "mmrotate::oriented_rcnn/oriented-rcnn-le90_r50_fpn_1x_dota.py"
 RETINANET = "mmrotate::rotated_retinanet/rotated-retinanet-rbox-le90_r50_fpn_1x_dota.py"
@@ -23,6 +23,26 @@ ROI_TRANSFORMER = "mmrotate::roi_trans/roi-trans-le90_r50_fpn_1x_dota.py"
 HORIZONTAL_RETINANET = "mmdet::retinanet/retinanet_r50_fpn_1x_coco.py"
 FASTER_RCNN = "mmdet::faster_rcnn/faster-rcnn_r50_fpn_1x_coco.py"
 RTMDET = "mmrotate::rotated_rtmdet/rotated_rtmdet_tiny-3x-dota.py"
+# All that the docs say run without a compiled mmcv.
+RUNNING = {
+    "oriented-rcnn": ORIENTED_RCNN,
+    "roi-transformer": ROI_TRANSFORMER,
+    "rotated-faster-rcnn": (
+        "mmrotate::rotated_faster_rcnn/rotated-faster-rcnn-le90_r50_fpn_1x_dota.py"
+    ),
+    "gliding-vertex": "mmrotate::gliding_vertex/gliding-vertex-rbox_r50_fpn_1x_dota.py",
+    "rotated-retinanet": RETINANET,
+    "fcos": "mmrotate::rotated_fcos/rotated-fcos-le90_r50_fpn_1x_dota.py",
+    "atss": "mmrotate::rotated_atss/rotated-atss-le90_r50_fpn_1x_dota.py",
+    "rtmdet": RTMDET,
+    "s2anet": S2ANET,
+    "r3det": "mmrotate::r3det/r3det-oc_r50_fpn_1x_dota.py",
+    "gwd": "mmrotate::gwd/rotated-retinanet-rbox-le90_r50_fpn_gwd_1x_dota.py",
+    "kld": "mmrotate::kld/rotated-retinanet-rbox-le90_r50_fpn_kld-stable_1x_dota.py",
+    "kfiou": "mmrotate::kfiou/rotated-retinanet-hbox-le90_r50_fpn_kfiou_1x_dota.py",
+    "faster-rcnn": FASTER_RCNN,
+    "retinanet": HORIZONTAL_RETINANET,
+}
 
 
 def small_config(folder, base, changes="", imports=("rs_plugins",)):

@@ -9,7 +9,7 @@ from mmengine.config import Config
 from mmengine.registry import MODELS, DefaultScope
 
 from rs_plugins import api
-from rs_plugins.api.configs import dataset_of
+from rs_plugins.engine.configs import dataset_of
 from scripts.accuracy.parts import DirectAngleCoder
 from scripts.accuracy.run import Run
 from tests.commands import run_command

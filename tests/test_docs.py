@@ -11,10 +11,10 @@ from mmengine.config import Config
 from mmengine.registry import TRANSFORMS, DefaultScope
 
 from rs_plugins import cli
-from rs_plugins.api import configs
-from rs_plugins.formats.raster import read_image
+from rs_plugins.imagery.scene import read_image
+from rs_plugins.training.options import read_config
 from tests import stock
-from tests.datasets import write_geotiff
+from tests.layouts import write_geotiff
 
 ROOT = Path(__file__).parents[1]
 PAGES = [
@@ -49,7 +49,7 @@ def test_no_snippet_is_left_out():
 @pytest.mark.parametrize("text", CONFIGS)
 def test_a_config_takes_a_step(text, tmp_path):
     (tmp_path / "config.py").write_text(text)
-    config = stock.narrowed(configs.read_config(tmp_path / "config.py"))
+    config = stock.narrowed(read_config(tmp_path / "config.py"))
     assert config.custom_imports.imports == ["rs_plugins"]
     with DefaultScope.overwrite_default_scope(config.default_scope):
         (losses,) = stock.train_steps(stock.build(config), 1, size=96)
@@ -83,7 +83,7 @@ def test_a_program_runs(text, trained, tiny_data, tmp_path, monkeypatch, capsys)
     else:
         shutil.copytree(trained.folder, tmp_path / "out/run")
     for name in ("scene.tif", "scenes/a.tif"):
-        write_geotiff(tmp_path / name, read_image(tiny_data / "val/images/train000.png"))
+        write_geotiff(tmp_path / name, read_image(tiny_data / "val/images/val000.png"))
     exec(text, {})
     assert re.search(r"\['(plane|ship|truck)'.*\]$", capsys.readouterr().out)
 

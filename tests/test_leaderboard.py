@@ -3,7 +3,7 @@ import zipfile
 
 import pytest
 
-from rs_plugins.formats.dota import CLASSES
+from rs_plugins.formats.labels.dota import CLASSES
 from scripts import dota_leaderboard
 
 

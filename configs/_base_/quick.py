@@ -45,6 +45,8 @@ train_dataloader = dict(
         ],
     ),
 )
+# A GPU would wait for a single loader.
+on_gpu = dict(train_dataloader=dict(num_workers=6, persistent_workers=True, pin_memory=True))
 val_dataloader = dict(
     sampler=dict(type="DefaultSampler", shuffle=False),
     dataset=dict(type="SceneDataset", data_root=None, test_mode=True),
@@ -53,7 +55,7 @@ test_dataloader = val_dataloader
 
 train_cfg = dict(type="IterBasedTrainLoop", max_iters=steps, val_interval=steps)
 optim_wrapper = dict(
-    type="CpuAmpOptimWrapper",
+    type="AutoAmpOptimWrapper",
     optimizer=dict(type="AdamW", lr=8e-4, weight_decay=0.05),
     paramwise_cfg=dict(custom_keys=dict(backbone=dict(lr_mult=0.4))),
     clip_grad=dict(max_norm=10),

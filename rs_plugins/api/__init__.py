@@ -1,11 +1,11 @@
-"""What a Python user calls: train, test, load a model, predict, count."""
+"""What a Python user calls. torch is imported only by a call that needs it."""
 
-from rs_plugins.api.batches import SomeImagesFailed
 from rs_plugins.api.counting import Counts, count
-from rs_plugins.api.model import Model, load_model
-from rs_plugins.api.prediction import predict
-from rs_plugins.api.results import Prediction
+from rs_plugins.api.jobs import SomeImagesFailed
+from rs_plugins.api.loading import load_model
+from rs_plugins.api.prediction import Prediction, predict
 from rs_plugins.api.training import test, train
+from rs_plugins.inference.model import Model
 
 __all__ = [
     "Counts",

@@ -5,6 +5,7 @@ import contextlib
 import io
 import sys
 from collections.abc import Sequence
+from typing import Any
 
 from rs_plugins import __version__
 from rs_plugins.cli import (
@@ -26,19 +27,25 @@ COMMANDS = {
     module.__name__.rpartition(".")[2]: module
     for module in (demo, train, test, predict, count, merge, score, submit, check, convert, env)
 }
-# Each comes in several builds that overwrite one another, so our install picks none.
-LEFT_TO_THE_USER = {"torch": "torch", "cv2": "opencv-python-headless"}
+# It comes in several builds that overwrite one another, so a plain install picks none.
+LEFT_TO_THE_USER = {"cv2": "opencv-python-headless"}
 
 
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        prog="rs-plugins", description="Find and count objects in aerial and satellite images."
+        prog="rs-plugins",
+        description="Find and count objects in aerial and satellite images.",
+        epilog="example:\n  rs-plugins demo",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True)
     for name, module in COMMANDS.items():
+        about: dict[str, Any] = dict(help=module.__doc__, description=module.__doc__)
+        example = f"example:\n  rs-plugins {module.EXAMPLE}"
+        layout = argparse.RawDescriptionHelpFormatter
         module.add_arguments(
-            commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+            commands.add_parser(name, **about, epilog=example, formatter_class=layout)
         )
     return parser
 

@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
-from rs_plugins.cli.common import DOTA_PROTOCOLS
+from rs_plugins.cli.common import DOTA_PROTOCOLS, add_labels_argument
 from rs_plugins.cli.tables import print_table
 from rs_plugins.errors import InputError
 
@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     import numpy as np
 
 _MOST_FAULTS_SHOWN = 30
+
+EXAMPLE = "check my_data --draw"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,41 +29,36 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--overwrite", action="store_true", help="replace earlier pictures")
     parser.add_argument(
-        "--protocol", choices=DOTA_PROTOCOLS, help="a zip's; default: by its classes"
+        "--protocol", choices=DOTA_PROTOCOLS, help="the version of a zip, or of the labels to read"
     )
+    add_labels_argument(parser)
     parser.add_argument("--json", action="store_true", help="print the report as JSON")
 
 
 def run(args: argparse.Namespace, results: TextIO) -> None:
-    from rs_plugins.formats.outputs import refuse_to_replace, staged
-    from rs_plugins.formats.submission import check_submission
-    from rs_plugins.formats.survey import draw_samples, survey
+    from rs_plugins.datasets.checking import check_dataset
+    from rs_plugins.datasets.samples import draw_samples
+    from rs_plugins.files.outputs import refuse_to_replace, staged
+    from rs_plugins.formats.results.submission import check_submission
 
     if args.path.suffix.lower() == ".zip":
         images, counts, faults = check_submission(args.path, args.protocol)
-        heading, notes = f"{images} images", []
+        heading, notes, added = [f"{images} images"], [], {}
         rows = [["class", "detections"], *([name, str(count)] for name, count in counts.items())]
     else:
-        found = survey(args.path)
-        images, faults, notes = (
-            len(found.dataset.scenes),
-            found.findings.faults,
-            found.findings.notes,
-        )
+        found = check_dataset(args.path, args.labels, args.protocol)
+        images, heading = len(found.dataset.scenes), found.summary
+        added = dict(read=heading)
+        faults, notes = found.findings.faults, found.findings.notes
         counts = {name: len(sides) for name, sides in found.sides.items()}
-        splits = [
-            f"{len(scenes)} in {split}" for split, scenes in found.dataset.splits.items() if split
-        ]
-        heading = ", ".join([f"{images} images", *splits]) + ". Ranges are least, median and most."
-        rows = [["class", "objects", "length in pixels", "width", "length / width"]]
+        rows = [["class", "objects", "length (least / median / most)", "width", "length / width"]]
         rows += [[name, str(len(sides)), *_ranges(sides)] for name, sides in found.sides.items()]
 
     if args.json:
-        print(
-            json.dumps(dict(images=images, objects=counts, problems=faults + notes)), file=results
-        )
+        report = dict(images=images, objects=counts, problems=faults + notes)
+        print(json.dumps(report | added), file=results)
     else:
-        print(heading, file=results)
+        print(*heading, sep="\n", file=results)
         print_table(rows, results)
         problems = faults[:_MOST_FAULTS_SHOWN] + notes
         print("\n".join(f"- {each}" for each in problems) or "No problems.", file=results)

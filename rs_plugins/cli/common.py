@@ -2,20 +2,10 @@
 
 import argparse
 import os
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from rs_plugins.cli.stack import first_problem
-from rs_plugins.errors import InputError, InstallError
-
 DOTA_PROTOCOLS = ["dota-v1.0", "dota-v1.5", "dota-v2.0"]
-
-
-def load_api(module: str = "rs_plugins.api") -> Any:
-    if problem := first_problem():
-        raise InstallError(problem)
-    return import_module(module)
 
 
 def share(text: str) -> float:
@@ -31,19 +21,42 @@ def launcher_in_use() -> str:
 def add_bands_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--bands",
-        type=int,
+        type=lambda text: int(text) if text.lstrip("-").isdecimal() else text,
         nargs="+",
-        metavar="N",
-        help="those to read as red, green and blue, or one as grey; the first is 1",
+        metavar="BAND",
+        help="those to read, by number from 1 or by name; one is read as grey",
+    )
+
+
+def add_device_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--device", metavar="cpu|cuda|cuda:N", help="default: the GPU, if any")
+
+
+def add_labels_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--labels",
+        type=Path,
+        metavar="FILE_OR_DIR",
+        help="take the labels from here, even if they are corrected predictions",
+    )
+
+
+def add_model_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "model", type=Path, metavar="MODEL", help="a model.pth, or an exported .onnx"
+    )
+    parser.add_argument(
+        "--config", type=Path, help="for a stock MMRotate or MMDetection checkpoint"
     )
 
 
 def add_scene_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("checkpoint", type=Path, help="the model.pth that training left")
-    parser.add_argument("images", type=Path, nargs="+", metavar="IMAGE_OR_DIR")
-    parser.add_argument("--out", type=Path, required=True, metavar="DIR")
+    add_model_arguments(parser)
     parser.add_argument(
-        "--config", type=Path, help="for a stock MMRotate or MMDetection checkpoint"
+        "images", type=Path, nargs="+", metavar="IMAGE_OR_DIR", help="folders are searched"
+    )
+    parser.add_argument(
+        "--out", type=Path, required=True, metavar="DIR", help="the folder to write to"
     )
     parser.add_argument(
         "--min-score", type=share, metavar="S", help="keep detections from this score up"
@@ -55,23 +68,26 @@ def add_scene_arguments(parser: argparse.ArgumentParser) -> None:
         help="the ground resolution, in place of the images' own",
     )
     add_bands_argument(parser)
+    parser.add_argument("--area", type=Path, metavar="FILE", help="look only inside these polygons")
+    parser.add_argument("--mosaic", action="store_true", help="take sheets that touch as one scene")
+    add_device_argument(parser)
     parser.add_argument("--tile-size", type=int, metavar="PIXELS", help="default: the model's")
-    parser.add_argument("--tile-overlap", type=int, metavar="PIXELS")
+    parser.add_argument("--tile-overlap", type=int, metavar="PIXELS", help="default: the model's")
     parser.add_argument("--overwrite", action="store_true", help="replace an earlier run's files")
 
 
-def scene_arguments(args: argparse.Namespace) -> dict[str, Any]:
-    options = {
-        key: value for key, value in vars(args).items() if key not in ("command", "checkpoint")
-    }
-    return options | dict(launcher=launcher_in_use())
+def arguments_of(args: argparse.Namespace, *unwanted: str) -> dict[str, Any]:
+    """The API's arguments have the options' names."""
+    return {key: value for key, value in vars(args).items() if key not in ("command", *unwanted)}
 
 
 def add_config_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--data", type=Path, metavar="DIR", help="images and labels, in any usual format"
     )
+    add_labels_argument(parser)
     add_bands_argument(parser)
+    add_device_argument(parser)
     parser.add_argument(
         "--cfg-options",
         nargs="+",
@@ -91,12 +107,8 @@ def add_config_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def config_arguments(args: argparse.Namespace) -> dict[str, Any]:
-    from mmengine.config import DictAction
+    from rs_plugins.api.stack import load
 
     os.environ.setdefault("LOCAL_RANK", args.local_rank)
-    for option in args.cfg_options:
-        if "=" not in option:
-            raise InputError(f"--cfg-options takes KEY=VALUE, not {option!r}.")
-    parsed = argparse.Namespace()
-    DictAction([], "options")(None, parsed, args.cfg_options)
-    return dict(data=args.data, bands=args.bands, options=parsed.options, launcher=args.launcher)
+    options = load("training.options").parsed_options(args.cfg_options)
+    return arguments_of(args, "cfg_options", "json", "local_rank") | dict(options=options)

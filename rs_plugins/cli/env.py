@@ -1,13 +1,15 @@
 """Show the versions, the vector width and the devices in use, and diagnose the install."""
 
 import argparse
+import contextlib
 import platform
 from collections.abc import Iterator
 from typing import TextIO
 
-from rs_plugins import __version__
-from rs_plugins.cli.stack import PACKAGES, first_problem, installed_version
+from rs_plugins import __version__, native
 from rs_plugins.errors import InstallError
+
+EXAMPLE = "env"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,6 +17,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace, results: TextIO) -> None:
+    from rs_plugins.api.stack import PACKAGES, first_problem, installed_version
+
     rows = [
         ("rs-plugins", __version__),
         ("python", f"{platform.python_version()} on {platform.machine()}"),
@@ -29,12 +33,14 @@ def run(args: argparse.Namespace, results: TextIO) -> None:
         print(f"{name:<13} {value}", file=results)
     if problem:
         raise InstallError(problem)
+    if dict(rows)["GPUs"] != "none" and not native.has_cuda_kernels():
+        raise InstallError(native.NO_CUDA_KERNELS)
 
 
 def _native_rows() -> Iterator[tuple[str, str]]:
     import torch
 
-    from rs_plugins import native
+    from rs_plugins import stand_in
 
     yield "vector width", f"{native.vector_bits()} bits"
     yield (
@@ -46,6 +52,9 @@ def _native_rows() -> Iterator[tuple[str, str]]:
         "CUDA kernels",
         "built" if native.has_cuda_kernels() else f"not built; with nvcc on PATH, {native.REBUILD}",
     )
-    gpus = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    gpus = [torch.cuda.get_device_name(index) for index in range(count)]
     yield "GPUs", ", ".join(gpus) or "none"
     yield "device in use", "cuda" if gpus else "cpu"
+    with contextlib.suppress(ImportError):
+        yield "mmcv's ops", "ours stand in" if stand_in.in_use() else "compiled"

@@ -6,6 +6,8 @@ from typing import TextIO
 
 from rs_plugins.cli.common import share
 
+EXAMPLE = "merge out/tiles --out out/scenes"
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folders", type=Path, nargs="+", metavar="DETECTIONS_DIR")

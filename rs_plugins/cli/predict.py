@@ -1,15 +1,20 @@
 """Detect objects in scenes of any size."""
 
 import argparse
+import os
 from typing import TextIO
 
-from rs_plugins.cli.common import add_scene_arguments, load_api, scene_arguments
+from rs_plugins.cli.common import add_scene_arguments, arguments_of, launcher_in_use
+
+EXAMPLE = "predict out/run/model.pth scenes/ --out out/found --format gpkg --draw"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_scene_arguments(parser)
     parser.add_argument(
-        "--format", choices=["dota", "geojson", "gpkg", "xview", "csv"], default="dota"
+        "--format",
+        choices=["dota", "geojson", "gpkg", "xview", "csv", "coco", "labelme", "yolo-obb"],
+        help="default: dota, or gpkg for a mosaic",
     )
     parser.add_argument(
         "--draw", action="store_true", help="also write a picture of each image's detections"
@@ -23,7 +28,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace, results: TextIO) -> None:
-    found = load_api().predict(args.checkpoint, **scene_arguments(args))
+    from rs_plugins import api
+
+    found = api.predict(**arguments_of(args), launcher=launcher_in_use())
+    if os.environ.get("RANK", "0") != "0":
+        return
     print(
         f"{sum(map(len, found.values()))} detections in {len(found)} images: {args.out}",
         file=results,

@@ -7,9 +7,16 @@ from typing import TextIO
 from rs_plugins.cli.common import DOTA_PROTOCOLS, share
 from rs_plugins.cli.tables import print_report
 
+EXAMPLE = "score out/found my_data --plot out/curves.png"
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("detections", type=Path, metavar="DETECTIONS_DIR")
+    parser.add_argument(
+        "detections",
+        type=Path,
+        metavar="DETECTIONS",
+        help="a folder that predict wrote, in any format",
+    )
     parser.add_argument(
         "labels",
         type=Path,
@@ -41,7 +48,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace, results: TextIO) -> None:
     from rs_plugins.errors import InputError
-    from rs_plugins.formats.outputs import refuse_to_replace, staged
+    from rs_plugins.files.outputs import refuse_to_replace, staged
     from rs_plugins.scoring.folders import score_folder
 
     if args.plot and args.plot.suffix.lower() not in (".png", ".pdf", ".svg"):
@@ -52,6 +59,8 @@ def run(args: argparse.Namespace, results: TextIO) -> None:
         args.detections, args.labels, args.protocol, args.iou, args.task, args.forget_unpredicted
     )
     print_report(report, results, args.json, thresholds=False)
+    if not args.json:
+        print("The thresholds are fitted to these same images, which flatters them.", file=results)
     if args.plot:
         from rs_plugins.scoring.plots import plot_curves
 

@@ -6,6 +6,8 @@ from typing import TextIO
 
 from rs_plugins.cli.common import DOTA_PROTOCOLS
 
+EXAMPLE = "submit out/found --out out/Task1.zip"
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("detections", type=Path, metavar="DETECTIONS_DIR")
@@ -18,9 +20,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace, results: TextIO) -> None:
-    from rs_plugins.formats.detection_folders import read_folder
-    from rs_plugins.formats.outputs import refuse_to_replace
-    from rs_plugins.formats.submission import write_submission
+    from rs_plugins.files.outputs import refuse_to_replace
+    from rs_plugins.formats.results.folders import read_folder
+    from rs_plugins.formats.results.submission import write_submission
 
     if not args.overwrite:
         refuse_to_replace([args.out], "Choose another --out, or pass --overwrite.")

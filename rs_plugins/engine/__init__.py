@@ -1,1 +1,6 @@
-"""Datasets, transforms, loops, metrics and hooks: adapters between MMEngine and the rest."""
+"""Datasets, transforms, loops, metrics and the torch runner: adapters for MMEngine."""
+
+from rs_plugins.progress import import_quietly
+
+import_quietly("mmengine")
+import_quietly("mmdet.models", "mmrotate.models")

@@ -3,7 +3,7 @@
 import io
 import pickle
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
@@ -14,7 +14,7 @@ import torch
 from torch import nn
 
 from rs_plugins.errors import InputError
-from rs_plugins.formats.outputs import staged
+from rs_plugins.files.outputs import staged
 
 # MMEngine pickles its log history into every checkpoint. None of it is needed, or rebuilt.
 _LOG_HISTORY_NAMES = (
@@ -106,7 +106,7 @@ def write_checkpoint(path: Path, content: dict[str, Any]) -> None:
         (scratch / path.name).write_bytes(buffer.getbuffer())
 
 
-def load_weights(model: nn.Module, weights: dict[str, Any], source: Path) -> None:
+def load_weights(model: nn.Module, weights: Mapping[str, Any], source: Path) -> None:
     """Load every tensor of the model, or refuse: a partly loaded model gives wrong results."""
     for name, tensor in model.state_dict().items():
         stored = weights.get(name)

@@ -4,19 +4,19 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from mmengine.evaluator import BaseMetric
 
-from rs_plugins.formats.objects import Objects
+from rs_plugins.engine.metric import WholeImageMetric
+from rs_plugins.geometry.objects import Objects
+from rs_plugins.inference.card import DENSITY
 from rs_plugins.scoring.counting import CountReport
 
 
-class CountMetric(BaseMetric):
+class CountMetric(WholeImageMetric):
     """Gives ``count/MAE`` and ``count/RMSE`` of each image's total, and both for each class."""
 
-    default_prefix = "count"
-    report: CountReport | None = None
+    default_prefix, kinds = "count", (DENSITY,)
 
-    def add(self, name: str, counts: np.ndarray, truth: Objects) -> None:
+    def add(self, name: str, counts: np.ndarray, truth: Objects, resolution: object = None) -> None:
         self.results.append((name, counts, truth.labels))
 
     def process(self, data_batch: Any, data_samples: Sequence[dict[str, Any]]) -> None:

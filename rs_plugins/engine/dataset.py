@@ -1,8 +1,6 @@
 """A folder of whole scenes and their labels, in any format that we read, as an MMEngine dataset."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,43 +11,24 @@ from mmengine.dataset import BaseDataset
 from mmengine.dataset.base_dataset import force_full_init
 from mmrotate.structures import QuadriBoxes
 
+from rs_plugins.datasets.dataset import Dataset
+from rs_plugins.datasets.reading import read_dataset
+from rs_plugins.datasets.survey import in_threads, look_at
+from rs_plugins.engine.configs import as_names
+from rs_plugins.engine.images import Memory, TrainingImage
 from rs_plugins.errors import InputError
-from rs_plugins.formats import tile_cache
-from rs_plugins.formats.labels import Findings, Scene, classes_of
-from rs_plugins.formats.layout import read_dataset
-from rs_plugins.formats.objects import Objects
-from rs_plugins.formats.raster import open_raster
-from rs_plugins.formats.splits import Splits
-from rs_plugins.formats.survey import (
-    decoded_digest,
-    for_each_scene,
-    note_case_twins,
-    note_odd_objects,
-)
+from rs_plugins.files.findings import Findings
+from rs_plugins.formats.labels.record import LabelledImage, classes_of
+from rs_plugins.geometry.objects import Objects
+from rs_plugins.imagery import tile_cache
+from rs_plugins.imagery.bands import Bands, Choice
 from rs_plugins.scenes import sampling
-from rs_plugins.scenes.tiling import source_windows
+from rs_plugins.scenes.preprocessing import Preprocessing, Tiling
+from rs_plugins.scenes.regions import Region
+from rs_plugins.scenes.tiling import tile_windows
 
-_remembered: ContextVar[dict[str, Splits]] = ContextVar("remembered")
-
-
-@contextmanager
-def reading_labels_once() -> Iterator[None]:
-    token = _remembered.set({})
-    try:
-        yield
-    finally:
-        _remembered.reset(token)
-
-
-def splits_at(root: str | Path) -> Splits:
-    known = _remembered.get({})
-    if str(root) not in known:
-        findings = Findings()
-        dataset = read_dataset(Path(root), findings)
-        note_case_twins(dataset.scenes, findings)
-        findings.log()
-        known[str(root)] = Splits(dataset)
-    return known[str(root)]
+# For small images, in each process that loads.
+MEMORY_BYTES = 1 << 30
 
 
 class SceneDataset(BaseDataset):
@@ -66,7 +45,7 @@ class SceneDataset(BaseDataset):
         classes: The class names, in the model's order. By default those of ``metainfo``, or else
             the names in the labels, sorted. A label of any other class is an error.
         only: Leave out the objects of all classes but these.
-        bands: Those to read as red, green and blue, or one as grey, counted from 1.
+        bands: Those to read, by number from 1 or by name.
         tile_size: Makes each tile of a larger scene a sample, at a fresh position each time.
             ``LoadScene`` then reads only that tile.
         tile_overlap: Pixels that neighbouring tiles share.
@@ -80,6 +59,9 @@ class SceneDataset(BaseDataset):
             each is a sample once.
         ignore_difficult: Teach difficult objects neither as objects nor as background.
         upright: Give ``LoadAnnotations`` horizontal boxes.
+        point_side: Make each object a square of this side round its centre.
+        preprocessing: The model's, for its bands and its radiometry.
+        source: The dataset, if it has been read already.
     """
 
     def __init__(
@@ -94,28 +76,35 @@ class SceneDataset(BaseDataset):
         *,
         split: str | None = None,
         only: Sequence[str] | None = None,
-        bands: Sequence[int] | None = None,
+        bands: Choice | None = None,
         whole_size: int | None = None,
         scales: Sequence[float] = (1.0,),
         balance: float = 0.0,
         background: float | None = None,
         upright: bool = False,
+        point_side: float | None = None,
+        preprocessing: Mapping[str, Any] | None = None,
+        source: Dataset | None = None,
         **kwargs: Any,
     ) -> None:
         if not (scales and min(scales) > 0 and 0 <= (background or 0) < 1 and 0 <= balance <= 1):
             raise InputError("SceneDataset needs positive scales, and shares between 0 and 1.")
-        splits = splits_at(data_root)
-        self.scenes = splits.named(split, kwargs.get("test_mode", False))
-        self.scenes = [scene.only(only) for scene in self.scenes] if only else self.scenes
-        self.whole_scenes = splits.dataset.whole_scenes
-        self.tile_size, self.tile_overlap, self.whole_size = tile_size, tile_overlap, whole_size
+        findings = Findings()
+        self.source = source or read_dataset(Path(data_root), findings)
+        scenes = self.source.named(split, kwargs.get("test_mode", False))
+        self.scenes = [scene.only(only) if only else scene for scene in scenes]
+        self.looks = self.source.looks or look_at(self.scenes, findings)
+        findings.log()
+        self.tiling = tile_size and Tiling(tile_size, tile_overlap, whole_size or 0).checked()
+        self.preprocessing = Preprocessing(**(preprocessing or {}))
         self.max_repeats, self.balance, self.background = max_repeats, balance, background
         self.bands, self.scales = bands, scales
         self.ignore_difficult, self.upright = ignore_difficult, upright
-        self.classes = tuple(
-            configured_classes(classes or only, metainfo) or classes_of(splits.dataset.scenes)
-        )
+        named = as_names(classes or only or (metainfo or {}).get("classes"))
+        self.classes = tuple(named or classes_of(self.source.scenes))
         self.objects = [scene.objects(self.classes) for scene in self.scenes]
+        if point_side:
+            self.objects = [each.as_squares(point_side) for each in self.objects]
         counts = np.bincount(Objects.joined(self.objects).labels, minlength=len(self.classes))
         self.class_counts = dict(zip(self.classes, counts.tolist(), strict=True))
         super().__init__(
@@ -125,27 +114,29 @@ class SceneDataset(BaseDataset):
         )
 
     def load_data_list(self) -> list[dict[str, Any]]:
-        self._images, findings = for_each_scene(self._prepared, self.scenes), Findings()
+        memory = Memory(MEMORY_BYTES)
+        self._images = [
+            replace(each, memory=memory) for each in in_threads(self._image, self.scenes)
+        ]
+        tile_cache.forget_unused(
+            in_threads(
+                lambda image: tile_cache.copy_of(image.path, image.reading),
+                [image for image in self._images if image.is_copied],
+            )
+        )
         self._bounds = [objects.bounds for objects in self.objects]
         tiles = []
         for index, (scene, image) in enumerate(zip(self.scenes, self._images, strict=True)):
-            width, height = image["width"], image["height"]
-            note_odd_objects(scene, (width, height), findings)
-            for zoom in (1.0,) if self.test_mode else self.scales:
-                windows = np.array([[0, 0, width, height]])
-                if self.tile_size and not self.test_mode:
-                    windows = source_windows(
-                        width, height, self.tile_size, self.tile_overlap, zoom, self.whole_size
-                    )
-                tiles += sampling.tiles_of(index, self.objects[index], windows, zoom)
-        findings.log()
-        tile_cache.forget_unused(
-            [
-                tile_cache.tiled_copy(scene.image_path, self.bands)
-                for scene, image in zip(self.scenes, self._images, strict=True)
-                if image["reading"]["from_copy"]
-            ]
-        )
+            squaring = getattr(self.looks[scene.image].place, "squaring", (1, 1))
+            for scale in (1.0,) if self.test_mode else self.scales:
+                zoom, windows = np.multiply(squaring, scale), np.array([[0, 0, *image.size]])
+                if self.tiling and not self.test_mode:
+                    windows = tile_windows(image.size, self.tiling, zoom)
+                if image.part is not None and not self.test_mode:
+                    windows = windows[Region(np.array([image.part])).touches(windows)]
+                tiles += sampling.tiles_of(
+                    index, self.objects[index], windows, tuple(zoom.tolist())
+                )
         self._tiles = tiles
         self._empty_tiles = np.flatnonzero([not len(tile.labels) for tile in tiles])
         settings = (
@@ -154,19 +145,19 @@ class SceneDataset(BaseDataset):
         samples = np.repeat(np.arange(len(tiles)), sampling.repeats(tiles, *settings))
         return [dict(tile=tile, scene=tiles[tile].scene) for tile in samples.tolist()]
 
-    def _prepared(self, scene: Scene) -> dict[str, Any]:
-        """Read the image through, and note what reading a tile of it needs."""
-        with open_raster(scene.image_path, self.bands) as raster:
-            from_copy = bool(
-                self.tile_size and not self.test_mode and tile_cache.needs_copy(raster)
-            )
-            levels = None if from_copy else raster.levels
-            if from_copy:
-                tile_cache.tiled_copy(scene.image_path, self.bands)
-            else:
-                decoded_digest(raster)
-            reading = dict(bands=self.bands, levels=levels, from_copy=from_copy)
-            return dict(width=raster.width, height=raster.height, reading=reading)
+    def _image(self, scene: LabelledImage) -> TrainingImage:
+        bands = Bands(self.bands) if self.bands else self.preprocessing.band_choice  # type: ignore[arg-type]
+        tiled = bool(self.tiling) and not self.test_mode
+        image = TrainingImage.of(
+            scene.image_path, bands, self.bands, self.preprocessing.levels, tiled
+        )
+        return replace(image, part=scene.labels.labelled_part(*image.size))
+
+    @force_full_init
+    def chosen_scenes(self) -> list[LabelledImage]:
+        """``indices`` may have left some out."""
+        infos = (BaseDataset.get_data_info(self, index) for index in range(len(self)))
+        return [self.scenes[index] for index in sorted({info["scene"] for info in infos})]
 
     @force_full_init
     def get_data_info(self, idx: int) -> dict[str, Any]:
@@ -179,7 +170,7 @@ class SceneDataset(BaseDataset):
         if not self.test_mode:
             if self.background is not None and not len(tile.labels):
                 tile = self._tiles[np.random.choice(self._empty_tiles)]
-            size = [self._images[tile.scene][side] for side in ("width", "height")]
+            size = self._images[tile.scene].size
             window = sampling.moved_window(tile.window, size, self._objects_on(tile))
             tile = tile._replace(window=tuple(window))
         return self.pipeline(info | self._sample(tile))
@@ -199,18 +190,15 @@ class SceneDataset(BaseDataset):
             window=tile.window,
             zoom=tile.zoom,
             class_counts=self.class_counts,
-            **self._images[tile.scene],
+            image=self._images[tile.scene],
+            width=self._images[tile.scene].size[0],
+            height=self._images[tile.scene].size[1],
             **annotations(objects, self.upright),
         )
 
     def get_cat_ids(self, idx: int) -> list[int]:
         """The classes in a sample, for class-balanced resampling."""
         return np.unique(self._tiles[super().get_data_info(idx)["tile"]].labels).tolist()
-
-
-def configured_classes(classes: Sequence[str] | None, metainfo: dict[str, Any] | None) -> list[str]:
-    names = classes or (metainfo or {}).get("classes") or []
-    return [names] if isinstance(names, str) else list(names)
 
 
 def annotations(objects: Objects, upright: bool) -> dict[str, Any]:

@@ -6,21 +6,36 @@ from typing import Any
 
 from mmengine.evaluator import BaseMetric
 
-from rs_plugins.engine.detector import objects_of
+from rs_plugins.datasets.reading import read_dataset, read_scenes
+from rs_plugins.engine.torch_runner import objects_of
 from rs_plugins.errors import InputError
-from rs_plugins.formats.detections import Detections
-from rs_plugins.formats.dota import tile_of
-from rs_plugins.formats.labels import Findings, Scene
-from rs_plugins.formats.layout import read_dataset, read_scenes
-from rs_plugins.formats.objects import Objects
+from rs_plugins.files.findings import Findings
+from rs_plugins.formats.labels.dota import tile_of
+from rs_plugins.formats.labels.record import LabelledImage
+from rs_plugins.formats.results.detections import Detections
+from rs_plugins.geometry.objects import Objects
+from rs_plugins.inference.card import BOXES
 from rs_plugins.scenes.merging import merge
 from rs_plugins.scoring.protocols import Protocol, proposal_outcomes, proposal_recall, score
-from rs_plugins.scoring.report import Report
 
 Images = dict[str, tuple[Objects, Objects]]
 
 
-class SceneMetric(BaseMetric):
+class WholeImageMetric(BaseMetric):
+    """What ``SceneLoop`` can feed, by ``add``."""
+
+    kinds: tuple[str, ...] = ()
+    """Of the models that it scores."""
+    report: Any = None
+
+    def know_scenes(self, scenes: Mapping[str, LabelledImage]) -> None:
+        """Is told the labels of the scenes that the images were cut from."""
+
+    def process(self, data_batch: Any, data_samples: Sequence[dict[str, Any]]) -> None:
+        raise InputError(f"{type(self).__name__} needs val_cfg = dict(type='SceneLoop').")
+
+
+class SceneMetric(WholeImageMetric):
     """Scores whole images against their labelled shapes, as the official scorers do.
 
     It gives ``dota/mAP`` and ``dota/AP/<class>``. The labels come from their files, since a
@@ -35,7 +50,7 @@ class SceneMetric(BaseMetric):
             ``rpn_recall``, and its mean over the classes, as ``rpn_mean_recall``.
     """
 
-    default_prefix = "dota"
+    default_prefix, kinds = "dota", (BOXES,)
 
     def __init__(
         self,
@@ -49,12 +64,11 @@ class SceneMetric(BaseMetric):
         self.protocol = Protocol(protocol, iou_threshold, task)
         super().__init__(**kwargs)
         self.rpn_recall = rpn_recall
-        self.report: Report | None = None
         given = read_scenes(Path(scene_labels), need_images=False) if scene_labels else []
         self.whole_scenes = {scene.name: scene for scene in given}
-        self._scenes: dict[Path | None, Scene] = {}
+        self._scenes: dict[Path | None, LabelledImage] = {}
 
-    def add(self, name: str, found: Objects, truth: Objects) -> None:
+    def add(self, name: str, found: Objects, truth: Objects, resolution: object = None) -> None:
         """Proposals are the objects in ``found`` whose label is past the last class."""
         proposed = found.labels == len(self.dataset_meta["classes"])
         outcome = (
@@ -62,7 +76,7 @@ class SceneMetric(BaseMetric):
         )
         self.results.append((name, found[~proposed], truth, outcome))
 
-    def know_scenes(self, scenes: Mapping[str, Scene]) -> None:
+    def know_scenes(self, scenes: Mapping[str, LabelledImage]) -> None:
         self.whole_scenes = {**scenes, **self.whole_scenes}
 
     def process(self, data_batch: Any, data_samples: Sequence[dict[str, Any]]) -> None:
@@ -76,7 +90,7 @@ class SceneMetric(BaseMetric):
                 scene.objects(self.dataset_meta["classes"]),
             )
 
-    def _scene_of(self, image: Path) -> Scene:
+    def _scene_of(self, image: Path) -> LabelledImage:
         if image not in self._scenes:
             above = (folder.parent for folder in image.parents if folder.name.lower() == "images")
             dataset = read_dataset(next(above, image.parent), Findings())

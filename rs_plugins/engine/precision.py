@@ -1,4 +1,4 @@
-"""bfloat16 and channels-last, where they are faster and safe."""
+"""Half precision and channels-last, where they are faster and safe."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -42,33 +42,64 @@ def prefer_channels_last(model: nn.Module) -> None:
                 )
 
 
+def half_type(device: torch.device) -> torch.dtype | None:
+    """bfloat16 where the hardware has it. Otherwise float16 on a GPU, and none on a CPU."""
+    if device.type == "cpu":
+        return torch.bfloat16 if cpu_has_bfloat16() else None
+    return torch.bfloat16 if torch.cuda.get_device_capability(device) >= (8, 0) else torch.float16
+
+
+def prepare_for_prediction(model: nn.Module, device: torch.device) -> torch.dtype | None:
+    """Returns the type to run in. Only our own heads are known to keep positions exact in it."""
+    prefer_channels_last(model)
+    is_ours = any(getattr(module, "keeps_positions_exact", False) for module in model.modules())
+    dtype = half_type(device) if is_ours and not uses_mmcv_ops(model) else None
+    if dtype:
+        _float32_outputs(model)
+    return dtype
+
+
 class CpuAmpOptimWrapper(OptimWrapper):
-    """Trains channels-last, and in bfloat16 on a CPU that has instructions for it.
+    """On a CPU, trains channels-last, and in bfloat16 where it has instructions for that.
 
     A model that holds an op of mmcv's that ``accelerate`` has not replaced is left as it is.
     Weights stay in float32.
     """
 
+    devices: tuple[str, ...] = ("cpu",)
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.bfloat16: bool | None = None
+        self.device: torch.device | None = None
+        self.dtype: torch.dtype | None = None
+
+    def _prepare(self, model: nn.Module, device: torch.device) -> None:
+        # mmcv's own ops do take half precision on a GPU.
+        is_safe = device.type != "cpu" or not uses_mmcv_ops(model)
+        self.dtype = half_type(device) if is_safe else None
+        prefer_channels_last(model)
+        self._fuse_adam()
+        if self.dtype:
+            _float32_outputs(model)
 
     @contextmanager
     def optim_context(self, model: nn.Module) -> Iterator[None]:
-        if self.bfloat16 is None:
-            on_cpu = next(model.parameters()).device.type == "cpu"
-            self.bfloat16 = on_cpu and cpu_has_bfloat16() and not uses_mmcv_ops(model)
-            if on_cpu:
-                prefer_channels_last(model)
-                self._fuse_adam()
-            if self.bfloat16:
-                _float32_outputs(model)
-            print_log(f"Training in {'bfloat16' if self.bfloat16 else 'float32'}.", "current")
+        if self.device is None:
+            self.device = next(model.parameters()).device
+            if self.device.type in self.devices:
+                self._prepare(model, self.device)
+            print_log(f"Training in {self.dtype or torch.float32}.", "current")
         with (
             super().optim_context(model),
-            torch.autocast("cpu", torch.bfloat16, enabled=self.bfloat16),
+            torch.autocast(self.device.type, self.dtype or torch.bfloat16, bool(self.dtype)),
         ):
             yield
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """From any device. A loss scale finds its level again in a few steps."""
+        super().load_state_dict(
+            {key: state_dict[key] for key in state_dict if key != "loss_scaler"}
+        )
 
     def _fuse_adam(self) -> None:
         """One pass over the weights instead of ten, which on a CPU is a fifth of a small step."""
@@ -84,15 +115,46 @@ class CpuAmpOptimWrapper(OptimWrapper):
         # The fused kernel transposes a channels-last weight on every call, unless shown it in
         # memory order.
         fused = [group["params"] for group in self.optimizer.param_groups if group.get("fused")]
-        weights = [weight for group in fused for weight in group if is_channels_last(weight)]
+        weights = [each for group in fused for each in group if is_channels_last(each)]
         self._permute(weights, lambda tensor: tensor.permute(0, 2, 3, 1).contiguous())
         try:
-            super().step(**kwargs)
+            self._step(**kwargs)
         finally:
             self._permute(weights, lambda tensor: tensor.permute(0, 3, 1, 2))
+
+    def _step(self, **kwargs: Any) -> None:
+        super().step(**kwargs)
 
     def _permute(self, weights: list[Tensor], permuted: Callable[[Tensor], Tensor]) -> None:
         for weight in weights:
             for tensor in (weight, weight.grad, *self.optimizer.state.get(weight, {}).values()):
                 if tensor is not None and tensor.ndim == 4:
                     tensor.data = permuted(tensor.data)
+
+
+class AutoAmpOptimWrapper(CpuAmpOptimWrapper):
+    """The same on a GPU too: bfloat16 where the card has it, and otherwise scaled float16."""
+
+    devices = ("cpu", "cuda")
+    scaler: Any = None
+
+    def _prepare(self, model: nn.Module, device: torch.device) -> None:
+        super()._prepare(model, device)
+        if self.dtype == torch.float16:
+            is_old = not hasattr(torch.amp, "GradScaler")
+            self.scaler = (
+                torch.cuda.amp.GradScaler() if is_old else torch.amp.GradScaler(device.type)
+            )
+
+    def backward(self, loss: Tensor, **kwargs: Any) -> None:
+        super().backward(self.scaler.scale(loss) if self.scaler else loss, **kwargs)
+
+    def _step(self, **kwargs: Any) -> None:
+        if self.scaler is None:
+            super()._step(**kwargs)
+            return
+        self.scaler.unscale_(self.optimizer)
+        if self.clip_grad_kwargs:
+            self._clip_grad()
+        self.scaler.step(self.optimizer, **kwargs)
+        self.scaler.update()

@@ -1,43 +1,48 @@
 """MMEngine's runner, with checkpoints that are safe to write and to open."""
 
-import math
-from collections.abc import Callable
+import copy
+import logging
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from mmengine.config import ConfigDict
-from mmengine.device import get_device
+import torch
+from mmengine.config import Config, ConfigDict
 from mmengine.dist import is_main_process, master_only
-from mmengine.hooks import CheckpointHook, Hook
+from mmengine.hooks import CheckpointHook
 from mmengine.logging import MMLogger
 from mmengine.model import MMDistributedDataParallel, is_model_wrapper, revert_sync_batchnorm
 from mmengine.runner import Runner
 from mmengine.runner.checkpoint import load_state_dict
 from torch import nn
 
+from rs_plugins.datasets.dataset import Dataset
 from rs_plugins.engine.checkpoints import (
     load_weights,
     loading_only_tensors,
     read_checkpoint,
     write_checkpoint,
 )
+from rs_plugins.engine.configs import dataset_in
+from rs_plugins.engine.networks import widen_first_convolution
 from rs_plugins.errors import InputError
-from rs_plugins.formats.outputs import remove_leftovers
+from rs_plugins.files.outputs import digest, remove_leftovers
+from rs_plugins.inference.card import ModelCard
 
 CHECKPOINT_VERSION = 1
 LAST_CHECKPOINT = "last_checkpoint"
-# Hundreds of lines that would bury the progress. They still go to the log file.
-_FILE_ONLY = (
-    "-----",
-    "Config:",
-    "Hooks will be",
-    "paramwise_options",
-    "skipped since its requires_grad",
-    "all SyncBatchNorm",
-    "Failed to search registry",
-    '"FileClient"',
-    '"HardDiskBackend"',
-)
+# Warnings of MMEngine's that say nothing about the run.
+_CHATTER = ("Failed to search registry", '"FileClient"', '"HardDiskBackend"', "Advance dataloader")
+
+
+class _Quiet(logging.Filter):
+    """The log file still gets everything."""
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        is_warning = record.levelno >= logging.WARNING
+        return is_warning and not any(part in record.getMessage()[:120] for part in _CHATTER)
 
 
 def last_checkpoint(folder: Path) -> Path | None:
@@ -53,53 +58,66 @@ def last_checkpoint(folder: Path) -> Path | None:
     return max(numbered, key=lambda path: path.stat().st_mtime_ns, default=None)
 
 
-class FiniteLossHook(Hook):
-    """Stops a diverged run before its weights can be saved."""
+@dataclass(frozen=True)
+class RunSettings:
+    """What a run needs besides its config."""
 
-    priority = "HIGHEST"
-
-    def after_train_iter(
-        self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: Any = None
-    ) -> None:
-        if math.isfinite(loss := float(outputs["loss"].detach())):
-            return
-        images = dict.fromkeys(str(each.get("img_path")) for each in data_batch["data_samples"])
-        kept = last_checkpoint(Path(runner.work_dir))
-        raise InputError(
-            f"The loss became {loss} at step {runner.iter + 1}, on {', '.join(images)}. "
-            + f"The last good model is {kept}. " * bool(kept)
-            + "Check those labels, or lower the learning rate with "
-            "--cfg-options optim_wrapper.optimizer.lr=..."
-        )
+    card: ModelCard
+    dataset: Dataset
+    device: torch.device
+    resume: bool
+    verbose: bool
+    starting_weights: Callable[[nn.Module], None] | None
+    """Fills the initialised model, in a run that is not resumed."""
 
 
 class SafeRunner(Runner):
     """Writes checkpoints whole and as plain data, and resumes in a folder that has been moved."""
 
     _resume: bool
-    starting_weights: Callable[[nn.Module], None] | None = None
-    """Fills the initialised model, in a run that is not resumed."""
+    settings: RunSettings
+
+    @classmethod
+    def of(cls, config: Config, settings: RunSettings) -> "SafeRunner":
+        # MMEngine's constructor builds the model and the logger, which need the settings.
+        return type(cls.__name__, (cls,), dict(settings=settings)).from_cfg(config)  # type: ignore[attr-defined]
 
     @property
     def bare_model(self) -> Any:
         return self.model.module if is_model_wrapper(self.model) else self.model
 
+    def build_model(self, model: Any) -> nn.Module:
+        if self.settings.resume or self.settings.starting_weights:
+            # Those weights replace ImageNet's, which then need no download.
+            model = ConfigDict({**model, "backbone": {**model["backbone"], "init_cfg": None}})
+        network = super().build_model(model)
+        widen_first_convolution(network, self.settings.card.preprocessing.band_choice)
+        return network
+
+    def build_dataloader(self, dataloader: Any, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(dataloader, dict):
+            dataloader = copy.deepcopy(dataloader)
+            dataset_in(dataloader)["source"] = self.settings.dataset
+        return super().build_dataloader(dataloader, *args, **kwargs)
+
     def wrap_model(self, model_wrapper_cfg: Any, model: nn.Module) -> nn.Module:
-        if not self.distributed or get_device() != "cpu":
+        if self.settings.device.type == "cuda" and self.distributed:
             return super().wrap_model(model_wrapper_cfg, model)
-        # The stock wrapper names a GPU, and SyncBN needs one.
+        # The stock method takes any GPU that there is, and SyncBN needs several.
+        model = revert_sync_batchnorm(model).to(self.settings.device)
+        if not self.distributed:
+            return model
+        unused = self.cfg.get("find_unused_parameters", False)
         return MMDistributedDataParallel(
-            module=revert_sync_batchnorm(model),
-            broadcast_buffers=False,
-            find_unused_parameters=self.cfg.get("find_unused_parameters", False),
+            module=model, broadcast_buffers=False, find_unused_parameters=unused
         )
 
     def build_logger(self, *args: Any, **kwargs: Any) -> MMLogger:
         logger = super().build_logger(*args, **kwargs)
         console = logger.handlers[0]
-        console.addFilter(
-            lambda record: not any(part in record.getMessage()[:120] for part in _FILE_ONLY)
-        )
+        console.filters = [each for each in console.filters if not isinstance(each, _Quiet)]
+        if not self.settings.verbose:
+            console.addFilter(_Quiet())
         return logger
 
     @master_only
@@ -128,7 +146,7 @@ class SafeRunner(Runner):
             checkpoint_version=CHECKPOINT_VERSION,
             meta=dict(epoch=self.epoch, iter=self.iter, seed=self.seed) | (meta or {}),
             state_dict=self.bare_model.state_dict(),
-            preprocessing=self.cfg.val_cfg.get("preprocessing", ConfigDict()).to_dict(),
+            card=self.settings.card.as_data(),
             message_hub=dict(
                 log_scalars={}, runtime_info=kept, resumed_keys=dict.fromkeys(kept, True)
             ),
@@ -137,9 +155,8 @@ class SafeRunner(Runner):
         if options.get("save_optimizer", True):
             checkpoint["optimizer"] = self.optim_wrapper.state_dict()
         if options.get("save_param_scheduler", True) and self.param_schedulers:
-            checkpoint["param_schedulers"] = [
-                scheduler.state_dict() for scheduler in self.param_schedulers
-            ]
+            checkpoint["param_schedulers"] = [each.state_dict() for each in self.param_schedulers]
+            checkpoint["schedule"] = self._schedule()
         self.call_hook("before_save_checkpoint", checkpoint=checkpoint)
         write_checkpoint(Path(out_dir, filename), checkpoint)
 
@@ -147,48 +164,68 @@ class SafeRunner(Runner):
         with loading_only_tensors():
             super()._init_model_weights()
 
+    def _schedule(self) -> str:
+        """Changes with any setting that the rates follow."""
+        optimiser = self.cfg.optim_wrapper.get("optimizer")
+        return digest(
+            optimiser,
+            self.cfg.get("param_scheduler"),
+            self.cfg.get("auto_scale_lr"),
+            self.max_iters,
+        )
+
     def load_or_resume(self) -> None:
         folder = Path(self.work_dir)
-        if self._resume and (checkpoint := last_checkpoint(folder)):
-            self._load_from = str(checkpoint)
-        elif self._resume:
-            self._resume = False
-            self.logger.info("There is no checkpoint to resume from, so training starts afresh.")
-        super().load_or_resume()
-        if self.starting_weights and not self._resume:
-            self.starting_weights(self.bare_model)
+        checkpoint = last_checkpoint(folder) if self.settings.resume else None
+        self._resume = checkpoint is not None
+        if checkpoint:
+            self._go_on_from(checkpoint)
+        elif self.settings.starting_weights:
+            self.settings.starting_weights(self.bare_model)
+        elif self._load_from:
+            self._start_from(self._load_from)
         if is_main_process():
             remove_leftovers(folder)
-            if not self._resume:
-                # Or resuming this run could go on with the one that it overwrites.
-                (folder / LAST_CHECKPOINT).unlink(missing_ok=True)
         for hook in self.hooks:
             # It removes the oldest before it writes the next, so one is not enough.
             if isinstance(hook, CheckpointHook) and hook.max_keep_ckpts == 1:
                 hook.max_keep_ckpts = 2
 
-    def load_checkpoint(self, filename: str, *args: Any, **kwargs: Any) -> dict[str, Any]:
-        if "://" in filename:
+    def _start_from(self, source: str) -> None:
+        if "://" in source:
             with loading_only_tensors():
-                return super().load_checkpoint(filename, *args, **kwargs)
-        checkpoint = read_checkpoint(Path(filename))
-        if not self._resume:
-            # As a starting point, a checkpoint may fit only in part.
-            weights = checkpoint.get("state_dict", checkpoint)
-            load_state_dict(self.bare_model, weights, logger=self.logger)
+                self.load_checkpoint(source)
         else:
-            self._check_resumable(checkpoint, filename)
-            self.call_hook("after_load_checkpoint", checkpoint=checkpoint)
-            load_weights(self.bare_model, checkpoint["state_dict"], Path(filename))
-        self._has_loaded = True
-        return checkpoint
+            # As a starting point, a checkpoint may fit only in part.
+            content = read_checkpoint(Path(source))
+            load_state_dict(self.bare_model, content.get("state_dict", content), logger=self.logger)
+
+    def _go_on_from(self, path: Path) -> None:
+        """On any device. The rates are the config's for the step reached, if that has changed."""
+        checkpoint = read_checkpoint(path)
+        self._check_resumable(checkpoint, str(path))
+        self.call_hook("after_load_checkpoint", checkpoint=checkpoint)
+        load_weights(self.bare_model, checkpoint["state_dict"], path)
+        meta, loop = checkpoint["meta"], self.train_loop
+        loop._epoch, loop._iter = meta["epoch"], meta["iter"]
+        self.message_hub.load_state_dict(checkpoint["message_hub"])
+        optimiser, schedulers = self.optim_wrapper, self.param_schedulers or []
+        if checkpoint.get("schedule") == self._schedule():
+            for scheduler, state in zip(schedulers, checkpoint["param_schedulers"], strict=True):
+                scheduler.load_state_dict(state)
+            rates = None
+        else:
+            _replay(schedulers, meta["iter"], meta["epoch"])
+            rates = [{**group, "params": None} for group in optimiser.param_groups]
+        if "optimizer" in checkpoint:
+            optimiser.load_state_dict(checkpoint["optimizer"])
+        for group, own in zip(optimiser.param_groups, rates or (), strict=False):
+            group.update(
+                {key: value for key, value in own.items() if key not in ("params", "fused")}
+            )
 
     def _check_resumable(self, checkpoint: dict[str, Any], filename: str) -> None:
-        # MMEngine would run a `config` entry as Python.
-        if (
-            checkpoint.get("checkpoint_version") != CHECKPOINT_VERSION
-            or "config" in checkpoint["meta"]
-        ):
+        if checkpoint.get("checkpoint_version") != CHECKPOINT_VERSION:
             raise InputError(
                 f"{filename} was not written by this version of `rs-plugins train`, so it "
                 "cannot be resumed."
@@ -202,3 +239,15 @@ class SafeRunner(Runner):
                 f"{filename} was trained on the classes {list(before)}, not {list(now)}. "
                 "Use another --work-dir."
             )
+
+
+def _replay(schedulers: Sequence[Any], steps: int, epochs: int) -> None:
+    """In the order of a run, since each scheduler works on the rate that the last one left."""
+    length = steps // epochs if epochs and any(each.by_epoch for each in schedulers) else 0
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # That no optimiser has stepped.
+        for step in range(1, steps + 1):
+            for each in schedulers:
+                due = not each.by_epoch or (length and step % length == 0)
+                if due and not getattr(each, "need_val_args", False):
+                    each.step()

@@ -13,12 +13,16 @@ from mmcv.transforms import BaseTransform
 from mmrotate.structures import QuadriBoxes
 
 from rs_plugins.engine.dataset import annotations
+from rs_plugins.engine.images import TrainingImage
+from rs_plugins.engine.torch_runner import as_input
 from rs_plugins.errors import InputError
-from rs_plugins.formats.geometry import upright_quads
-from rs_plugins.formats.tile_cache import read_tile
+from rs_plugins.geometry.objects import Objects
+from rs_plugins.geometry.overlap import Divisor, overlaps
+from rs_plugins.geometry.shapes import upright_quads
+from rs_plugins.imagery.bands import Bands
+from rs_plugins.imagery.scene import warped
 from rs_plugins.models.common.boxes import as_quads
 from rs_plugins.scenes.sampling import inside
-from rs_plugins.scoring.matching import overlaps
 
 # ImageNet's mean colour, in BGR. It normalises to the zeros that pad an image at test time.
 PADDING = (104, 116, 124)
@@ -27,7 +31,7 @@ MIN_VISIBLE = 0.7
 
 
 class LoadScene(BaseTransform):
-    """Loads any image that ``predict`` can, 16-bit and float too, as 8-bit BGR.
+    """Loads any image that ``predict`` can, on the 8-bit scale. Three channels are BGR.
 
     Of a ``SceneDataset``'s sample it loads just the tile. An object that is mostly cut off by the
     tile's edge is marked as ignored.
@@ -35,7 +39,9 @@ class LoadScene(BaseTransform):
 
     def transform(self, results: dict[str, Any]) -> dict[str, Any]:
         window, zoom = results.pop("window", None), results.pop("zoom", 1.0)
-        tile = read_tile(Path(results["img_path"]), window, zoom, **results.pop("reading", {}))
+        source = results.pop("image", None)
+        source = source or TrainingImage.of(Path(results["img_path"]), Bands(), None, None, False)
+        tile = source.read(window, zoom)
         height, width = shape = tile.shape[:2]
         if window:
             objects, upright = results["instances"].objects, results["instances"].upright
@@ -53,15 +59,14 @@ class LoadScene(BaseTransform):
                 .scaled(factors)
             )
             results |= annotations(objects, upright)
-        image = cv2.cvtColor(tile, cv2.COLOR_RGB2BGR)
         # MMDetection 3.0 packs these whether or not a step has resized or flipped.
         unchanged = dict(scale_factor=(1.0, 1.0), flip=False, flip_direction=None)
         size = dict(img_shape=shape, ori_shape=shape, height=height, width=width)
-        return results | unchanged | size | dict(img=image)
+        return results | unchanged | size | dict(img=as_input(tile))
 
 
 def _share_inside(quads: np.ndarray, window: Sequence[float]) -> np.ndarray:
-    return overlaps(quads, upright_quads(window).repeat(len(quads), axis=0), "iof")
+    return overlaps(quads, upright_quads(window).repeat(len(quads), axis=0), Divisor.FIRST)
 
 
 class RandomView(BaseTransform):
@@ -79,6 +84,7 @@ class RandomView(BaseTransform):
         gain: The range of factors on brightness.
         tilt: Degrees to turn by instead, with the chance ``tilt_prob``.
         upright: Give the horizontal box round each object, cut to the view.
+        point_side: Give a level square of this side round each object's centre.
     """
 
     def __init__(
@@ -93,13 +99,14 @@ class RandomView(BaseTransform):
         tilt: float = 0.0,
         tilt_prob: float = 0.0,
         upright: bool = False,
+        point_side: float | None = None,
     ) -> None:
         if size < 1 or min(*zoom, *gain) <= 0:
             raise InputError("RandomView needs a positive size, zoom and gain.")
         self.size, self.zoom, self.zoom_prob, self.gain = size, zoom, zoom_prob, gain
         self.tilt, self.tilt_prob, self.upright = tilt, tilt_prob, upright
         self.flip_prob, self.any_angle_prob = flip_prob, any_angle_prob
-        self.object_prob = object_prob
+        self.object_prob, self.point_side = object_prob, point_side
 
     def transform(self, results: dict[str, Any]) -> dict[str, Any]:
         height, width = results["img"].shape[:2]
@@ -116,24 +123,30 @@ class RandomView(BaseTransform):
         # A whole-pixel shift lets quarter turns at zoom 1 copy pixels without blurring them.
         shift = np.rint(self.size / 2 - linear @ centre)
 
-        # OpenCV puts whole coordinates at pixel centres; labels put them at pixel corners.
-        warp = np.column_stack([linear, shift + linear @ (0.5, 0.5) - 0.5])
-        image = cv2.warpAffine(results["img"], warp, (self.size, self.size), borderValue=PADDING)
-        quads = torch.from_numpy(points @ linear.T + shift).flatten(1)
+        warp, padding = np.column_stack([linear, shift]), _padding_for(results["img"])
+        image, gain = (
+            warped(results["img"], warp, (self.size,) * 2, padding),
+            _log_uniform(self.gain),
+        )
+        points = points @ linear.T + shift
+        if self.point_side:
+            points = Objects.of(points).as_squares(self.point_side).points
+        quads = torch.from_numpy(points).flatten(1)
         visible = _share_inside(quads.numpy(), (0, 0, self.size, self.size))
         # What has no area is ignored by a detector, but still counted.
         centres = quads.view(-1, 4, 2).mean(dim=1).numpy()
         seen = (visible > 0) | inside(centres, (0, 0, self.size, self.size))
+        cut_off = visible < (0.25 if self.point_side else MIN_VISIBLE)
         boxes = QuadriBoxes(quads[torch.from_numpy(seen)].float())
         if self.upright:
             boxes = boxes.convert_to("hbox")
             boxes.clip_((self.size, self.size))
         return results | dict(
-            img=cv2.convertScaleAbs(image, alpha=_log_uniform(self.gain)),
+            img=cv2.convertScaleAbs(image, alpha=gain) if image.dtype == np.uint8 else image * gain,
             img_shape=(self.size, self.size),
             gt_bboxes=boxes,
             gt_bboxes_labels=results["gt_bboxes_labels"][seen],
-            gt_ignore_flags=(ignored | (visible < MIN_VISIBLE))[seen],
+            gt_ignore_flags=(ignored | cut_off)[seen],
         )
 
     def _turn(self) -> np.ndarray:
@@ -155,7 +168,31 @@ class RandomView(BaseTransform):
         if len(objects) and np.random.rand() < self.object_prob:
             chosen = objects[np.random.randint(len(objects))]
             return (chosen + np.random.uniform(-0.6, 0.6, 2) * reach).clip(low, high)
-        return np.random.uniform(low, high)
+        return np.random.uniform(low, high, 2)
+
+
+class HideIgnored(BaseTransform):
+    """Paints over ignored objects, for a model that would learn them as background."""
+
+    def transform(self, results: dict[str, Any]) -> dict[str, Any]:
+        ignored = np.asarray(results.get("gt_ignore_flags", ()), bool)
+        if not ignored.any():
+            return results
+        corners = np.rint(as_quads(results["gt_bboxes"]).view(-1, 4, 2).numpy() - 0.5).astype(
+            np.int32
+        )
+        image, hidden = results["img"].copy(), np.zeros(results["img"].shape[:2], np.uint8)
+        # What another object shares with an ignored one stays.
+        for outline, flag in sorted(
+            zip(corners, ignored, strict=True), key=lambda pair: not pair[1]
+        ):
+            cv2.fillPoly(hidden, [outline], (int(flag),))
+        image[hidden > 0] = _padding_for(image)
+        return results | dict(img=image)
+
+
+def _padding_for(image: np.ndarray) -> Any:
+    return PADDING if image.shape[2] == 3 else round(sum(PADDING) / 3)
 
 
 def _log_uniform(bounds: Sequence[float]) -> float:

@@ -7,14 +7,14 @@ import numpy as np
 from mmcv.transforms import BaseTransform
 
 from rs_plugins.errors import InputError
-from rs_plugins.formats.labels import spelt_as
+from rs_plugins.formats.labels.record import spelt_as
 
 
 class RandomUndersample(BaseTransform):
     """Marks objects as ignored at random, so that frequent classes weigh less.
 
-    A stock ``MaxIoUAssigner`` would teach them as background. ``rs-plugins train`` replaces it;
-    under other tools, use ``SparseMaxIoUAssigner`` with ``spare_ignored=True``.
+    A stock ``MaxIoUAssigner`` would teach them as background. ``rs-plugins train`` sees to
+    that; under other tools, use ``SparseMaxIoUAssigner`` with ``spare_ignored=True``.
 
     Args:
         drop_prob: For each class in order, or for some by label or, with ``SceneDataset``, by name.

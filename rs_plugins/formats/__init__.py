@@ -1,1 +1,1 @@
-"""Files to arrays and back: labels, detections and images. No torch here."""
+"""Files to arrays and back."""

@@ -1,14 +1,14 @@
 """The row and column maxima of an overlap matrix, found without building it."""
 
-import ctypes
 import math
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from rs_plugins.geometry.overlap import Divisor, Geometry, MatchAddresses
 from rs_plugins.ops import kernels, library
-from rs_plugins.ops.measures import Divisor, Geometry, check_rows, for_kernel
+from rs_plugins.ops.measures import check_rows, for_kernel
 
 
 class Matches(NamedTuple):
@@ -24,10 +24,6 @@ class Matches(NamedTuple):
     """The first prior that each object claims, or the number of priors."""
     claimed_by: Tensor
     """The last object that claims each prior, or -1."""
-
-
-class _Addresses(ctypes.Structure):
-    _fields_ = tuple((name, ctypes.c_void_p) for name in Matches._fields)
 
 
 def _unmatched(
@@ -50,7 +46,7 @@ def _kernel(
 ) -> tuple[Tensor, ...]:
     priors, objects = for_kernel(priors, objects)
     out = _unmatched(priors, objects, geometry, divisor, least_claim)
-    addresses = _Addresses(*(tensor.data_ptr() for tensor in out))
+    addresses = MatchAddresses(*(tensor.data_ptr() for tensor in out))
     kernels.run(
         "match",
         priors,

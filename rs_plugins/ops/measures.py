@@ -1,38 +1,18 @@
-"""The kinds of overlap that the kernels know, and the checks on their inputs."""
-
-import enum
+"""Checks and conversions of the overlap kernels' inputs."""
 
 import torch
 from torch import Tensor
 
 from rs_plugins.errors import InputError
+from rs_plugins.geometry.overlap import Divisor
 
 MAX_ROWS = 2**31 - 1
 
 
-class Geometry(enum.IntEnum):
-    ROTATED = 0
-    QUADRILATERAL = 1
-    LENGTH_INDEPENDENT = 2
-    HORIZONTAL = 3
-
-    @property
-    def columns(self) -> int:
-        return (5, 8, 5, 4)[self]
-
-
-class Divisor(enum.IntEnum):
-    """What the shared area is divided by."""
-
-    UNION = 0
-    FIRST = 1
-    SECOND = 2
-
-    @classmethod
-    def of_mode(cls, mode: str) -> "Divisor":
-        if mode not in ("iou", "iof"):
-            raise InputError(f"mode must be 'iou' or 'iof', not {mode!r}.")
-        return cls.UNION if mode == "iou" else cls.FIRST
+def divisor_of(mode: str) -> Divisor:
+    if mode not in ("iou", "iof"):
+        raise InputError(f"mode must be 'iou' or 'iof', not {mode!r}.")
+    return Divisor.UNION if mode == "iou" else Divisor.FIRST
 
 
 def as_rows(shapes: Tensor, columns: int) -> Tensor:

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from rs_plugins.errors import InputError
+from rs_plugins.geometry.overlap import Geometry
 from rs_plugins.ops import kernels, library
 from rs_plugins.ops.measures import (
-    Geometry,
     as_rows,
     check_one_device,
     check_rows,

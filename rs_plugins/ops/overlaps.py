@@ -5,13 +5,13 @@ from collections.abc import Callable
 from torch import Tensor
 
 from rs_plugins.errors import InputError
+from rs_plugins.geometry.overlap import Divisor, Geometry
 from rs_plugins.ops import kernels, library
 from rs_plugins.ops.measures import (
     MAX_ROWS,
-    Divisor,
-    Geometry,
     as_rows,
     check_rows,
+    divisor_of,
     for_kernel,
     result_dtype,
     turned_clockwise,
@@ -44,7 +44,7 @@ def compute(
 
 def _define(name: str, geometry: Geometry) -> Callable[[Tensor, Tensor, str, bool], Tensor]:
     def kernel(first: Tensor, second: Tensor, mode: str, aligned: bool) -> Tensor:
-        return compute(geometry, first, second, Divisor.of_mode(mode), aligned)
+        return compute(geometry, first, second, divisor_of(mode), aligned)
 
     def fake(first: Tensor, second: Tensor, mode: str, aligned: bool) -> Tensor:
         shape = result_shape(geometry, first, second, aligned)

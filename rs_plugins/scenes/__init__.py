@@ -1,1 +1,1 @@
-"""Whole scenes in, objects out, for any callable that detects on arrays."""
+"""The tile plan, seams, voting and zones."""

@@ -1,17 +1,15 @@
 """A scene's density map, a piece at a time, so that every pixel counts once."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from rs_plugins.formats.objects import Objects
-from rs_plugins.formats.raster import Pixels
-from rs_plugins.scenes.preprocessing import Preprocessing
+from rs_plugins.geometry.objects import Objects
+from rs_plugins.scenes.plan import Step, TilePlan
+from rs_plugins.scenes.regions import Region
 
-# Tiles start on multiples of this, so a network's strides fall as they would on the whole scene.
-_ALIGNMENT = 32
 _DETECTION_CELL, _DETECTION_PIECE = 8, 512
 
 
@@ -23,89 +21,80 @@ class Piece(NamedTuple):
 
 
 class DensityMap(NamedTuple):
-    cell: float
-    """A cell's side in the scene's pixels. The last cells may reach past its edge."""
+    cell: np.ndarray
+    """A cell's width and height in the scene's pixels. The last cells may reach past its edge."""
     shape: tuple[int, int]
     pieces: Iterable[Piece]
     """They do not overlap, and may be read only once. Where there is none, it is zero."""
 
 
-def _grid(scene: Pixels, cell: float) -> tuple[int, int]:
-    return math.ceil(scene.height / cell), math.ceil(scene.width / cell)
+def _shape(size: Sequence[int], cell: np.ndarray) -> tuple[int, int]:
+    across, down = (math.ceil(round(each, 6)) for each in np.divide(size, cell))
+    return down, across
 
 
-def predicted_density(
-    scene: Pixels,
-    predict: Callable[[np.ndarray], np.ndarray],
-    stride: int,
-    preprocessing: Preprocessing,
-    resolution: float | None = None,
-    advance: Callable[[float], object] = lambda share: None,
+def _core_cells(plan: TilePlan, step: Step, stride: int) -> tuple[np.ndarray, np.ndarray]:
+    """The first and last cells of a tile's own part, and its window's first cell."""
+    grid = plan.grids[step.grid]
+    cell = np.tile(np.divide(stride, grid.zoom), 2)
+    core = grid.cores[step.window].clip(0, [*plan.size, *plan.size])
+    corner = np.rint(grid.windows[step.window, :2] / cell[:2]).astype(int)
+    return np.ceil((core / cell).round(6)).astype(int), corner
+
+
+def own_part(
+    density: np.ndarray, plan: TilePlan, step: Step, stride: int, valid: np.ndarray | None
+) -> np.ndarray:
+    """Of a tile's densities, the cells that it counts. Half the overlap is its context."""
+    if valid is not None:
+        rows, columns = density.shape[1:]
+        padding = [
+            (0, max(0, rows * stride - valid.shape[0])),
+            (0, max(0, columns * stride - valid.shape[1])),
+        ]
+        padded = np.pad(valid, padding, "edge")[: rows * stride, : columns * stride]
+        density = density * padded.reshape(rows, stride, columns, stride).mean((1, 3), np.float32)
+    core, corner = _core_cells(plan, step, stride)
+    left, top, right, bottom = core - np.tile(corner, 2)
+    return density[:, top:bottom, left:right]
+
+
+def joined(
+    plan: TilePlan, stride: int, part: Callable[[Step], np.ndarray], area: Region | None = None
 ) -> DensityMap:
-    """``predict`` maps an RGB tile to densities at ``stride``. Half the overlap is its context."""
-    wanted = preprocessing.zoom_for(scene.width, scene.height, resolution)
-    # The zoom moves a little, so that tiles start on whole pixels both before and after it.
-    unit = max(1, round(_ALIGNMENT / wanted))
-    zoom = _ALIGNMENT / unit
-    cell = stride / zoom
-    context = unit * math.ceil(preprocessing.tile_overlap / 2 / _ALIGNMENT)
-    step = max(unit, unit * (preprocessing.tile_size // _ALIGNMENT) - 2 * context)
-
-    def spans(length: int) -> list[tuple[int, int]]:
-        side = length if length * zoom <= preprocessing.tile_size else step
-        return [(start, min(start + side, length)) for start in range(0, length, side)]
-
-    cores = [
-        (left, top, right, bottom)
-        for top, bottom in spans(scene.height)
-        for left, right in spans(scene.width)
-    ]
+    """A cell is in the ``area`` if its centre is."""
+    cell = np.divide(stride, plan.grids[0].zoom)
 
     def pieces() -> Iterator[Piece]:
-        for core in map(np.array, cores):
-            window = (core + context * np.array([-1, -1, 1, 1])).clip(
-                0, [scene.width, scene.height] * 2
-            )
-            valid = scene.read_validity(window.tolist(), zoom) if scene.has_no_data else None
-            if valid is None or valid.any():
-                density = predict(scene.read(window.tolist(), zoom))
-                if valid is not None:
-                    density = density * _cell_means(valid, stride, density.shape[1:])
-                left, top, right, bottom = np.ceil(
-                    ((core - np.tile(window[:2], 2)) / cell).round(6)
-                ).astype(int)
-                yield Piece(
-                    round(core[1] / cell), round(core[0] / cell), density[:, top:bottom, left:right]
-                )
-            advance(1 / len(cores))
+        for step in plan.steps():
+            (left, top, _, _), _ = _core_cells(plan, step, stride)
+            if (density := part(step)).size and area:
+                rows, columns = np.nonzero(density.any(axis=0))
+                outside = ~area.holds((np.column_stack([columns + left, rows + top]) + 0.5) * cell)
+                density = density.copy()
+                density[:, rows[outside], columns[outside]] = 0
+            if density.size:
+                yield Piece(int(top), int(left), density)
 
-    return DensityMap(cell, _grid(scene, cell), pieces())
+    return DensityMap(cell, _shape(plan.size, cell), pieces())
 
 
-def _cell_means(values: np.ndarray, stride: int, shape: tuple[int, ...]) -> np.ndarray:
-    padding = [
-        (0, max(0, cells * stride - side)) for cells, side in zip(shape, values.shape, strict=True)
-    ]
-    padded = np.pad(values, padding, "edge")[: shape[0] * stride, : shape[1] * stride]
-    return padded.reshape(shape[0], stride, shape[1], stride).mean(axis=(1, 3), dtype=np.float32)
-
-
-def density_of(objects: Objects, class_count: int, scene: Pixels) -> DensityMap:
+def density_of(objects: Objects, class_count: int, size: Sequence[int]) -> DensityMap:
     """Each object adds 1 to the cell of its centre."""
-    shape = _grid(scene, _DETECTION_CELL)
+    cell = np.full(2, _DETECTION_CELL)
+    shape = _shape(size, cell)
     cells = (objects.centres[:, ::-1] // _DETECTION_CELL).clip(0, np.subtract(shape, 1)).astype(int)
-    corners = cells // _DETECTION_PIECE * _DETECTION_PIECE
+    corners, owners = np.unique(cells // _DETECTION_PIECE, axis=0, return_inverse=True)
 
     def pieces() -> Iterator[Piece]:
-        for corner in np.unique(corners, axis=0):
-            rows = (corners == corner).all(axis=1)
-            density = np.zeros(
-                (class_count, *np.minimum(_DETECTION_PIECE, shape - corner)), np.float32
-            )
-            np.add.at(density, (objects.labels[rows], *(cells[rows] - corner).T), 1)
+        placed = objects.at(np.tile(cells, 4)).grouped(owners.ravel(), len(corners))
+        for corner, own in zip(corners * _DETECTION_PIECE, placed, strict=True):
+            sides = np.minimum(_DETECTION_PIECE, shape - corner)
+            density = np.zeros((class_count, *sides), np.float32)
+            np.add.at(density, (own.labels, *(own.quads[:, :2] - corner).T), 1)
             yield Piece(int(corner[0]), int(corner[1]), density)
 
-    return DensityMap(_DETECTION_CELL, shape, pieces())
+    return DensityMap(cell, shape, pieces())
 
 
 def totals(density: DensityMap, class_count: int) -> np.ndarray:

@@ -1,83 +1,38 @@
-"""The one path from a scene's pixels to its objects, for validation and prediction alike."""
+"""From a tile's detections to the scene's."""
 
-import logging
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from rs_plugins.formats.objects import Objects
-from rs_plugins.formats.raster import Pixels
-from rs_plugins.scenes.preprocessing import Preprocessing
+from rs_plugins.geometry.objects import Objects
+from rs_plugins.scenes.plan import Step, TilePlan
 from rs_plugins.scenes.seams import join_tiles
-from rs_plugins.scenes.tiling import source_windows
-from rs_plugins.scenes.views import View
-from rs_plugins.scenes.voting import vote
-
-Detect = Callable[[list[np.ndarray]], list[Objects]]
-"""From equally large ``(H, W, 3)`` RGB images to the objects in each."""
+from rs_plugins.scenes.voting import fuse_views
 
 
-def detect_scene(
-    scene: Pixels,
-    detect: Detect,
-    preprocessing: Preprocessing,
-    *,
-    resolution: float | None = None,
-    views: Sequence[View] = (View(),),
-    batch_pixels: int = 0,
-    advance: Callable[[float], object] = lambda share: None,
+def in_scene(
+    objects: Objects, plan: TilePlan, step: Step, shape: Sequence[int], valid: np.ndarray | None
 ) -> Objects:
-    """Tile, detect and join for each view, and let the views vote. Best first.
-
-    Args:
-        resolution: The scene's, in metres a pixel.
-        batch_pixels: Tiles go to ``detect`` together up to this many pixels.
-        advance: Is told each share of the work as it is done.
-    """
-    zoom = preprocessing.zoom_for(scene.width, scene.height, resolution)
-    largest = max(preprocessing.whole_size or 0, *(preprocessing.fit or (0,)))
-    opinions = []
-    for scale in dict.fromkeys(view.scale for view in views):
-        windows = source_windows(
-            scene.width,
-            scene.height,
-            preprocessing.tile_size,
-            preprocessing.tile_overlap,
-            zoom * scale,
-            largest,
-        )
-        parts = {view: [Objects.of()] * len(windows) for view in views if view.scale == scale}
-        share = len(parts) / len(views) / len(windows)
-        for batch in _batches(scene, windows, zoom * scale, batch_pixels, partial(advance, share)):
-            for view, found in parts.items():
-                results = detect([view.of(tile) for tile in batch.values()])
-                for (index, tile), objects in zip(batch.items(), results, strict=True):
-                    found[index] = _in_scene(objects, view, tile.shape, windows[index])
-        opinions += [join_tiles(found, windows) for found in parts.values()]
-    objects = vote(opinions).best_first()
-    # As the files will hold them, so that their score is exactly validation's.
-    return objects.at(objects.quads.round(2))
-
-
-def _batches(
-    scene: Pixels, windows: np.ndarray, zoom: float, pixels: int, done: Callable[[], object]
-) -> Iterator[dict[int, np.ndarray]]:
-    batch, shown = {}, False
-    for index, window in enumerate(windows.tolist()):
-        tile = scene.read(window, zoom)
-        if not scene.has_no_data or tile.any():
-            batch[index], shown = tile, True
-        if batch and ((len(batch) + 1) * tile[..., 0].size > pixels or index == len(windows) - 1):
-            yield batch
-            batch = {}
-        done()
-    if not shown:
-        logging.getLogger(__name__).warning(f"{getattr(scene, 'path', 'A scene')} is all no-data.")
-
-
-def _in_scene(objects: Objects, view: View, shape: Sequence[int], window: np.ndarray) -> Objects:
+    """``shape`` and ``valid`` are the tile's, before the view turned it."""
     objects = objects[np.isfinite(objects.quads).all(axis=1) & np.isfinite(objects.scores)]
-    height, width = shape[:2]
-    points = view.undone(objects.points, width, height)
-    return objects.at(points * (window[2:] - window[:2]) / (width, height) + window[:2])
+    grid, (height, width) = plan.grids[step.grid], shape[:2]
+    objects = objects.at(grid.views[step.view].undone(objects.points, width, height))
+    if valid is not None:
+        columns, rows = objects.centres.clip(0, (width - 1, height - 1)).astype(int).T
+        objects = objects[valid[rows, columns]]
+    window = grid.windows[step.window]
+    return objects.at(objects.points * (window[2:] - window[:2]) / (width, height) + window[:2])
+
+
+def joined(plan: TilePlan, found: Callable[[Step], Objects]) -> Objects:
+    """Join the tiles of each view, and fuse the views. Best first."""
+    by_scale = []
+    for number, grid in enumerate(plan.grids):
+        wanted = np.flatnonzero(grid.wanted).tolist()
+        by_scale.append(
+            [
+                join_tiles({each: found(Step(number, each, view)) for each in wanted}, grid.windows)
+                for view in range(len(grid.views))
+            ]
+        )
+    return fuse_views(by_scale).best_first()

@@ -7,13 +7,14 @@ from pathlib import Path
 import numpy as np
 
 from rs_plugins.errors import InputError
-from rs_plugins.formats import xview
-from rs_plugins.formats.detection_folders import read_folder
-from rs_plugins.formats.detections import Detections, task_files, write_detections
-from rs_plugins.formats.dota import tile_of
-from rs_plugins.formats.objects import Objects
-from rs_plugins.formats.outputs import refuse_to_replace, staged
-from rs_plugins.scenes.voting import survivors, vote
+from rs_plugins.files.outputs import refuse_to_replace, staged
+from rs_plugins.formats.labels.dota import tile_of
+from rs_plugins.formats.results import xview
+from rs_plugins.formats.results.detections import Detections, task_files, write_detections
+from rs_plugins.formats.results.folders import read_folder
+from rs_plugins.geometry.objects import Objects
+from rs_plugins.geometry.overlap import survivors
+from rs_plugins.scenes.voting import vote
 
 MERGE_IOU = 0.1
 
@@ -54,7 +55,7 @@ def _in_scenes(found: Detections) -> Detections:
 
 def _suppressed(found: Detections, iou_threshold: float) -> Detections:
     groups = found.image_of * len(found.classes) + found.objects.labels
-    rows = survivors(found.objects, groups, iou_threshold)
+    rows = survivors(found.objects.quads, found.objects.scores, iou_threshold, groups)
     return found[rows[np.argsort(found.image_of[rows], kind="stable")]]
 
 

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rs_plugins.formats.objects import Objects
+from rs_plugins.geometry.objects import Objects
 
 
 class Tile(NamedTuple):
     scene: int
     window: tuple[int, ...]
-    zoom: float
+    zoom: tuple[float, ...]
     labels: np.ndarray
     """Of the objects whose centres it holds."""
 
@@ -21,7 +21,9 @@ def inside(points: np.ndarray, window: Sequence[float]) -> np.ndarray:
     return within[:, 0] & within[:, 1]
 
 
-def tiles_of(scene: int, objects: Objects, windows: np.ndarray, zoom: float) -> list[Tile]:
+def tiles_of(
+    scene: int, objects: Objects, windows: np.ndarray, zoom: tuple[float, ...]
+) -> list[Tile]:
     centres = objects.centres
     order = np.argsort(centres[:, 1])
     centres, labels = centres[order], objects.labels[order]

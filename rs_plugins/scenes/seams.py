@@ -1,44 +1,44 @@
 """Joining tiles' detections, so that an object on a border comes out once and whole.
 
 Two detections from different tiles are views of one object if they agree inside the area that both
-tiles see. Of an object's views, the best one whose tile holds all of them is kept. If no tile does,
+tiles see. Of an object's views, the surest one whose tile holds all of them is kept. If none does,
 the object is longer than the overlap, and its views are stitched together.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
-import cv2
 import numpy as np
 import shapely
-from scipy.sparse import coo_matrix
-from scipy.sparse.csgraph import connected_components
 
-from rs_plugins.formats.geometry import box_corners, smallest_rectangle, upright_quads
-from rs_plugins.formats.objects import Objects
+from rs_plugins.geometry.groups import connected_groups
+from rs_plugins.geometry.objects import Objects
+from rs_plugins.geometry.overlap import Divisor, best_partners, overlaps
+from rs_plugins.geometry.shapes import box_corners, smallest_rectangles, upright_quads
 from rs_plugins.scenes.tiling import tile_cores
-from rs_plugins.scoring.matching import best_partners, overlaps
 
 LEAST_AGREEMENT = 0.3
 # A tile that holds this share of an object's bounds sees it whole.
 WHOLE_SIGHT = 0.97
 # Tiles disagree a little about a centre. This much of the overlap belongs to both.
 _SLACK = 0.05
+# A view is clear of a border at this many pixels, and this share of its length.
+_CLEARANCE, _CLEAR_SHARE = 4, 0.15
 
 
-def join_tiles(parts: Sequence[Objects], windows: np.ndarray) -> Objects:
-    """``parts`` are the detections of each of :func:`tile_windows`, in the scene's pixels."""
-    views = Objects.joined(parts)
+def join_tiles(parts: Mapping[int, Objects], windows: np.ndarray) -> Objects:
+    """``parts`` are the detections of some of the windows, in order, in the scene's pixels."""
+    views = Objects.joined(list(parts.values()))
     if len(windows) == 1 or not len(views):
         return views
-    tiles = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
+    tiles = np.repeat(list(parts), [len(part) for part in parts.values()])
     scene = np.array([0, 0, *windows[:, 2:].max(axis=0)])
     # Only borders inside the scene can hide anything.
     sights = np.where(windows == scene, [-np.inf, -np.inf, np.inf, np.inf], windows)
     bounds = views.bounds
 
     first, second = np.hstack([np.empty((2, 0), int), *_links(views, bounds, tiles, windows)])
-    graph = coo_matrix((np.ones(len(first), bool), (first, second)), (len(views),) * 2)
-    owner = connected_components(graph, directed=False)[1]
+    owner = connected_groups(len(views), first, second)
     order = np.argsort(owner, kind="stable")
     starts = np.flatnonzero(np.diff(owner[order], prepend=-1))
     extents = np.hstack(
@@ -48,22 +48,23 @@ def join_tiles(parts: Sequence[Objects], windows: np.ndarray) -> Objects:
         ]
     )[owner]
 
-    # Where the tile that owns an object's centre did not report it, it is only a fragment.
+    # What the tile that owns its centre did not report is a fragment, unless clear of borders.
     cores = tile_cores(windows)
     slack = 2 * _SLACK * np.abs(np.where(np.isfinite(cores), cores - windows, 0))
     reach = (cores + slack * (-1, -1, 1, 1))[tiles]
     centres = (extents[:, :2] + extents[:, 2:]) / 2
     at_home = ((centres >= reach[:, :2]) & (centres <= reach[:, 2:])).all(axis=1)
-    confirmed = np.logical_or.reduceat(at_home[order], starts)
+    room = np.maximum(_CLEARANCE, _CLEAR_SHARE * (bounds[:, 2:] - bounds[:, :2]).max(axis=1))
+    clear = ((bounds - sights[tiles]) * (1, 1, -1, -1)).min(axis=1) >= room
+    confirmed = np.logical_or.reduceat((at_home | clear)[order], starts)
 
     sight = _area(_shared(extents, sights[tiles])) / _area(extents).clip(min=1e-12)
-    best = np.lexsort((-views.scores, -sight.round(2), owner))[starts]
-    joined = views[best]
+    best = np.lexsort((-views.scores, -sight.clip(max=WHOLE_SIGHT), owner))[starts]
+    joined = replace(views[best], scores=np.maximum.reduceat(views.scores[order], starts))
     ends = np.append(starts[1:], len(views))
     for index in np.flatnonzero(confirmed & (sight[best] < WHOLE_SIGHT) & (ends - starts > 1)):
         rows = order[starts[index] : ends[index]]
         joined.quads[index] = _stitched(views[rows], reach[rows])
-        joined.scores[index] = views.scores[rows].max()
     return joined[confirmed]
 
 
@@ -103,7 +104,7 @@ def _agreeing(first: Objects, second: Objects, common: np.ndarray) -> tuple[np.n
     left = np.flatnonzero((forward >= 0) & (backward[forward] == np.arange(len(first))))
     pair, iou = (first[left], second[forward[left]]), iou[left]
     window = upright_quads(common).repeat(len(left), axis=0)
-    inside = [overlaps(each.quads, window, "iof") * each.areas for each in pair]
+    inside = [overlaps(each.quads, window, Divisor.FIRST) * each.areas for each in pair]
     shared = np.minimum(iou / (1 + iou) * (pair[0].areas + pair[1].areas), np.minimum(*inside))
     left = left[shared > LEAST_AGREEMENT * (inside[0] + inside[1] - shared)]
     return left, forward[left]
@@ -121,13 +122,16 @@ def _stitched(views: Objects, cores: np.ndarray) -> np.ndarray:
         return upright_quads(seen.bounds)[0]
     # A sliver in a tile's corner gets a poor box, which widens the first but hardly moves the
     # second.
-    rectangles = smallest_rectangle(shapely.get_coordinates(seen)), _rectangle_by_moments(seen)
+    outline = shapely.get_coordinates(seen).ravel().tolist()
+    rectangles = smallest_rectangles([outline])[0], _rectangle_by_moments(seen)
     shapes = shapely.polygons(rectangles)
     return rectangles[np.argmax(shapely.area(shapes & seen) / shapely.area(shapes | seen))].ravel()
 
 
 def _rectangle_by_moments(shape: shapely.Geometry) -> np.ndarray:
     """With the shape's centre, axes and spread."""
+    import cv2  # Here, so that `merge` runs without it.
+
     origin = shapely.get_coordinates(shape.centroid)[0]
     outlines = [
         np.array(part.exterior.coords) - origin for part in shapely.get_parts(shape) if part.area

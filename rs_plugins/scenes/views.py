@@ -18,6 +18,8 @@ class View(NamedTuple):
     mirrored: bool = False
 
     def of(self, image: np.ndarray) -> np.ndarray:
+        if not (self.turns or self.mirrored):
+            return image
         return np.ascontiguousarray(
             np.rot90(image[:, ::-1] if self.mirrored else image, self.turns)
         )

@@ -1,22 +1,15 @@
 """Fusing several opinions of the same scenes: test-time views, or different models."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
-import torch
 
-from rs_plugins.formats.geometry import signed_areas, untangled
-from rs_plugins.formats.objects import Objects
-from rs_plugins.ops import nms_quadri
-from rs_plugins.scoring.matching import best_partners
+from rs_plugins.geometry.objects import Objects
+from rs_plugins.geometry.overlap import best_partners, survivors
+from rs_plugins.geometry.shapes import signed_areas, untangled
 
 VOTE_IOU = 0.5
-
-
-def survivors(objects: Objects, groups: np.ndarray, iou_threshold: float) -> np.ndarray:
-    """The rows that NMS keeps within each group, best first."""
-    quads, scores, labels = map(torch.from_numpy, (objects.quads, objects.scores, groups))
-    return nms_quadri(quads, scores, iou_threshold, labels)[1].numpy()
 
 
 def vote(voters: Sequence[Objects]) -> Objects:
@@ -26,10 +19,25 @@ def vote(voters: Sequence[Objects]) -> Objects:
     """
     if len(voters) == 1:
         return voters[0]
+    fused, support = _parties(voters)
+    return replace(fused, scores=support.mean(axis=1)).best_first()
+
+
+def fuse_views(by_scale: Sequence[Sequence[Objects]]) -> Objects:
+    """One model's views of a scene, the plainest first. Scores keep the scale of one view's."""
+    voters = [view for views in by_scale for view in views]
+    if len(voters) == 1:
+        return voters[0]
+    fused, support = _parties(voters)
+    return replace(fused, scores=support.mean(axis=1))
+
+
+def _parties(voters: Sequence[Objects]) -> tuple[Objects, np.ndarray]:
+    """The mean boxes, and ``(boxes, voters)``: the score that each voter gave each."""
     ballots = Objects.joined(voters)
     voter_of = np.repeat(np.arange(len(voters)), [len(each) for each in voters])
     points = untangled(ballots.points)
-    leaders = survivors(ballots, ballots.labels, VOTE_IOU)
+    leaders = survivors(ballots.quads, ballots.scores, VOTE_IOU, ballots.labels)
     party, _ = best_partners(
         ballots.quads, ballots.labels, ballots.quads[leaders], ballots.labels[leaders]
     )
@@ -57,4 +65,4 @@ def vote(voters: Sequence[Objects]) -> Objects:
 
     support = np.zeros((len(leaders), len(voters)))
     np.maximum.at(support, (party, voter_of), ballots.scores)
-    return Objects.of(fused, ballots.labels[leaders], support.mean(axis=1)).best_first()
+    return Objects.of(fused, ballots.labels[leaders]), support

@@ -28,8 +28,18 @@ class CountReport:
     def by_class(self) -> dict[str, dict[str, float]]:
         return dict(zip(self.classes, map(_errors, (self.counted - self.labelled).T), strict=True))
 
+    @property
+    def guessing(self) -> dict[str, float]:
+        """The errors of always saying these images' mean, which a counter must beat."""
+        totals = self.labelled.sum(axis=1)
+        return _errors(totals - totals.mean())
+
+    @property
+    def summary(self) -> dict[str, float]:
+        return {"count MAE": self.total["MAE"], "MAE of guessing the mean": self.guessing["MAE"]}
+
     def as_dict(self, thresholds: bool = False) -> dict[str, Any]:
-        return dict(**self.total, by_class=self.by_class)
+        return dict(**self.total, by_class=self.by_class, guessing_the_mean=self.guessing)
 
     def table(self) -> list[list[str]]:
         columns = (
@@ -43,4 +53,5 @@ class CountReport:
                 [name, f"{each['MAE']:.3f}", f"{each['RMSE']:.3f}", f"{true:.0f}", f"{found:.1f}"]
                 for (name, each), true, found in rows
             ),
+            ["guessing the mean", *(f"{value:.3f}" for value in self.guessing.values())],
         ]

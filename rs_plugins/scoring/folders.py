@@ -1,14 +1,19 @@
 """Scoring a folder of detection files against labels."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
+from rs_plugins.datasets.dataset import Dataset
+from rs_plugins.datasets.predictions import read_predictions
+from rs_plugins.datasets.reading import read_dataset
 from rs_plugins.errors import InputError
-from rs_plugins.formats.detection_folders import read_folder
-from rs_plugins.formats.detections import task_files
-from rs_plugins.formats.dota import tile_of
-from rs_plugins.formats.labels import Findings, Scene, classes_of
-from rs_plugins.formats.layout import Dataset, read_dataset
-from rs_plugins.formats.objects import Objects
+from rs_plugins.files.findings import Findings
+from rs_plugins.formats.labels.dota import tile_of
+from rs_plugins.formats.labels.record import LabelledImage, class_key, classes_of
+from rs_plugins.formats.results.detections import Detections, task_files
+from rs_plugins.formats.results.folders import has_leaderboard_files, read_folder
+from rs_plugins.geometry.objects import Objects
+from rs_plugins.imagery.finding import find_images
 from rs_plugins.scoring.protocols import Protocol, score
 from rs_plugins.scoring.report import Report
 
@@ -22,11 +27,18 @@ def score_folder(
     forget_unpredicted: bool = False,
 ) -> Report:
     """By default the files decide the protocol and task. Task 1's files also serve for Task 2."""
-    found, task_of_files = read_folder(detections, task)
-    protocol = protocol or ("dota-v1.0" if task_files(detections) else "xview")
-    rules = Protocol(protocol, iou_threshold, task or task_of_files, forget_unpredicted)
     findings = Findings()
-    scenes = _scenes_to_score(read_dataset(labels, findings, need_images=False), set(found.images))
+    found, task_of_files = (
+        read_folder(detections, task) if has_leaderboard_files(detections) else (None, 1)
+    )
+    protocol = protocol or ("xview" if found and not task_files(detections) else "dota-v1.0")
+    rules = Protocol(protocol, iou_threshold, task or task_of_files, forget_unpredicted)
+    dataset = read_dataset(labels, findings, need_images=False, protocol=protocol)
+    if found is None:
+        found = _predictions(detections, dataset, findings)
+    if found is None:
+        found = read_folder(detections, task)[0]
+    scenes = _scenes_to_score(dataset, set(found.images))
     findings.log()
     if unknown := sorted(set(found.images) - {scene.name for scene in scenes}):
         remedy = (
@@ -41,13 +53,33 @@ def score_folder(
     classes = classes_of(scenes)
     if not classes:
         raise InputError(f"{labels} holds no objects to find.")
-    found = found.in_classes(classes)
+    detected, found = found.classes, found.in_classes(classes)
+    if len(found.objects) and not set(map(class_key, detected)) & set(map(class_key, classes)):
+        raise InputError(
+            f"None of the classes in {detections} ({', '.join(detected[:8])}) is in {labels} "
+            f"({', '.join(classes[:8])}). Give them the same names."
+        )
     by_image, nothing = found.by_image(), Objects.of()
-    images = [(by_image.get(scene.name, nothing), scene.objects(classes)) for scene in scenes]
+    images = [
+        (scene.labels.within(by_image.get(scene.name, nothing)), scene.objects(classes))
+        for scene in scenes
+    ]
     return score(images, found.classes, rules)
 
 
-def _scenes_to_score(dataset: Dataset, detected: set[str]) -> list[Scene]:
+def _predictions(place: Path, dataset: Dataset, findings: Findings) -> Detections | None:
+    # Where two splits have an image of one name, it is val's.
+    scenes = [*dataset.scenes, *dataset.splits.get("val", ())]
+    images = {scene.name: scene.image for scene in scenes}
+    if (
+        not any(images.values())
+        and (beside := dataset.root.absolute().with_name("images")).is_dir()
+    ):
+        images |= find_images([beside])
+    return read_predictions(place, images, findings) if place.exists() else None
+
+
+def _scenes_to_score(dataset: Dataset, detected: set[str]) -> Sequence[LabelledImage]:
     """Of a dataset with splits, those that the detections are on; ``val`` if it has them all."""
     names = {split: {scene.name for scene in scenes} for split, scenes in dataset.splits.items()}
     if dataset.whole_scenes and detected <= dataset.whole_scenes.keys():

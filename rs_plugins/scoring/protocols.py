@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from rs_plugins.errors import InputError
-from rs_plugins.formats import xview
-from rs_plugins.formats.geometry import upright_quads
-from rs_plugins.formats.objects import Objects
-from rs_plugins.scoring.matching import best_partners
+from rs_plugins.formats.labels import xview
+from rs_plugins.geometry.objects import Objects
+from rs_plugins.geometry.overlap import best_partners
+from rs_plugins.geometry.shapes import upright_quads
 from rs_plugins.scoring.report import Curve, Report
 
 PROTOCOLS = ("dota-v1.0", "dota-v1.5", "dota-v2.0", "xview")

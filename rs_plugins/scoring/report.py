@@ -1,10 +1,13 @@
 """Precision against recall, and what is read from it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from rs_plugins.scoring.thresholds import fit_thresholds
 
 # As in DOTA's devkit, arange makes 0.3, 0.6 and 0.7 slightly too large.
 _RECALL_POINTS = np.arange(0.0, 1.1, 0.1)
@@ -40,16 +43,10 @@ class Curve:
             return float(best_onwards[np.searchsorted(self.recall, _RECALL_POINTS)].mean())
         return float(best_onwards[:-1][self.correct].sum() / self.objects)
 
-    def best_f1(self) -> OperatingPoint | None:
-        """The score from which keeping detections gives the best F1; None if none is correct."""
-        if not self.correct.any():
-            return None
-        f1 = 2 * self.correct.cumsum() / (np.arange(1, len(self.correct) + 1) + self.objects)
-        # A threshold cannot part equal scores.
-        f1[:-1][self.scores[:-1] == self.scores[1:]] = 0
-        last = f1.argmax()
+    def at(self, threshold: float) -> OperatingPoint:
+        kept = self.correct[self.scores >= threshold]
         return OperatingPoint(
-            *(float(each[last]) for each in (self.scores, self.precision, self.recall))
+            threshold, float(kept.sum() / max(1, len(kept))), float(kept.sum() / self.objects)
         )
 
 
@@ -63,6 +60,8 @@ class Report:
     """Sets of classes that have a mean of their own."""
     extras: dict[str, float] = field(default_factory=dict)
     """What else validation measured."""
+    given: Mapping[str, float] | None = None
+    """Thresholds from elsewhere, in place of those that suit these curves."""
 
     @property
     def ap(self) -> dict[str, float]:
@@ -81,9 +80,14 @@ class Report:
         }
         return {group: float(np.mean(values)) for group, values in scored.items() if values}
 
+    @cached_property
+    def thresholds(self) -> Mapping[str, float]:
+        return self.given or fit_thresholds(self.curves)
+
     @property
     def operating_points(self) -> dict[str, OperatingPoint]:
-        return {name: point for name, curve in self.curves.items() if (point := curve.best_f1())}
+        known = self.thresholds
+        return {name: curve.at(known[name]) for name, curve in self.curves.items() if name in known}
 
     def as_dict(self, thresholds: bool = False) -> dict[str, Any]:
         points = {name: point._asdict() for name, point in self.operating_points.items()}

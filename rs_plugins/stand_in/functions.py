@@ -39,10 +39,10 @@ def batched_nms(
 ) -> Any:
     """mmcv parts classes by moving their boxes, which rounds them and fails below zero."""
     settings = dict(nms_cfg or {})
-    kinds: dict[Any, Function] = {"nms_rotated": ops.nms_rotated, "nms_quadri": ops.nms_quadri}
-    nms = kinds.get(settings.pop("type", None))
-    if nms is None:
+    if settings.pop("type", None) not in ("nms_rotated", "nms_quadri"):
         return otherwise(boxes, scores, idxs, nms_cfg, class_agnostic)
+    # Once it has rescaled them, Gliding Vertex asks for the first with quadrilaterals.
+    nms: Function = ops.nms_quadri if boxes.shape[-1] == 8 else ops.nms_rotated
     labels = None if settings.pop("class_agnostic", class_agnostic) else idxs
     most = settings.pop("max_num", -1)
     settings.pop("split_thr", None)
@@ -181,4 +181,6 @@ def rotated_feature_align(
     grid = torch.stack([(2 * x + 1) / width - 1, (2 * y + 1) / height - 1], dim=-1)
     sampled = functional.grid_sample(maps, grid, padding_mode="border", align_corners=False)
     near = (x >= -1) & (x <= width) & (y >= -1) & (y <= height)
-    return features + (sampled * near[:, None]).sum(dim=3).reshape(features.shape).to(features.dtype)
+    return features + (sampled * near[:, None]).sum(dim=3).reshape(features.shape).to(
+        features.dtype
+    )

@@ -10,13 +10,15 @@ import torch
 from mmengine.config import Config
 
 from rs_plugins import api
-from rs_plugins.api.configs import dataset_of, read_config
-from rs_plugins.engine.dataset import splits_at
-from rs_plugins.formats.geometry import lengths_and_widths
-from rs_plugins.formats.labels import Scene
-from rs_plugins.formats.objects import Objects
-from rs_plugins.formats.outputs import staged
+from rs_plugins.datasets.reading import read_dataset
+from rs_plugins.engine.configs import dataset_of
+from rs_plugins.files.findings import Findings
+from rs_plugins.files.outputs import staged
+from rs_plugins.formats.labels.record import LabelledImage
+from rs_plugins.geometry.objects import Objects
+from rs_plugins.geometry.shapes import lengths_and_widths
 from rs_plugins.scoring.protocols import Protocol, score
+from rs_plugins.training.options import read_config
 from scripts.accuracy.parts import TRAINING_TIME, clock
 
 RESULT = "result.json"
@@ -61,7 +63,7 @@ class Run:
         config = self.config()
         config.dump(self.folder / "config.py")
         api.train(self.folder / "config.py", self.data, self.folder, resume=True)
-        scenes = splits_at(str(self.data)).named("val", for_testing=True)
+        scenes = read_dataset(self.data, Findings()).named("val", for_testing=True)
         model = api.load_model(self.folder / "model.pth")
         figures = measure(model, scenes)
         if Config.fromfile(self.table).rows[self.row].get("proposals"):
@@ -71,7 +73,7 @@ class Run:
             (scratch / RESULT).write_text(json.dumps(figures, indent=2) + "\n")
 
 
-def measure(model: api.Model, scenes: list[Scene]) -> dict[str, Any]:
+def measure(model: api.Model, scenes: list[LabelledImage]) -> dict[str, Any]:
     start = clock()
     found = [model.detect(scene.image_path) for scene in scenes]
     seconds = (clock() - start) / len(scenes)
@@ -98,18 +100,18 @@ def elongated(truth: Objects) -> Objects:
     return truth[(lengths > ELONGATED * widths) & ~truth.difficult]
 
 
-def measure_proposals(model: api.Model, scenes: list[Scene]) -> dict[str, float]:
+def measure_proposals(model: api.Model, scenes: list[LabelledImage]) -> dict[str, float]:
     """The RPN's proposals, suppressed as the detections are, as one class."""
 
     def one_class(objects: Objects) -> Objects:
         return replace(objects, labels=np.zeros_like(objects.labels))
 
-    detector, pairs = model.detector, []
-    detector.proposal_label = len(model.classes)
-    detector.model.rpn_head.test_cfg.nms = detector.model.test_cfg.rcnn.nms
+    runner, pairs = model.runner, []
+    runner.proposals = True
+    runner.network.rpn_head.test_cfg.nms = runner.network.test_cfg.rcnn.nms
     for scene in scenes:
         found = model.detect(scene.image_path)
-        proposals = found[found.labels == detector.proposal_label]
+        proposals = found[found.labels == len(model.classes)]
         pairs.append((one_class(proposals), one_class(scene.objects(model.classes))))
     return {
         f"RPN AP{round(100 * iou)}": score(pairs, ["object"], Protocol(iou_threshold=iou)).mean_ap

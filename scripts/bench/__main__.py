@@ -11,11 +11,11 @@ with contextlib.redirect_stdout(sys.stderr):
     # It prints a notice when it is first imported.
     import mmrotate.datasets  # noqa: F401
 
-    from rs_plugins.formats.layout import read_scenes
-    from rs_plugins.formats.raster import read_image
-    from rs_plugins.models.common.boxes import as_boxes
     from rs_plugins import native
-    from rs_plugins.scenes.synthetic import generate_scene
+    from rs_plugins.datasets.reading import read_scenes
+    from rs_plugins.datasets.synthetic import generate_scene
+    from rs_plugins.imagery.scene import read_image
+    from rs_plugins.models.common.boxes import as_boxes
     from scripts.bench import cpu_ops, files, whole_model, workloads
     from scripts.bench.timing import Table
 

@@ -12,18 +12,18 @@ import numpy as np
 import rasterio
 from mmengine.registry import DATASETS, DefaultScope
 
-from rs_plugins.formats import dota, xview
-from rs_plugins.formats.detection_folders import read_folder
-from rs_plugins.formats.detections import Detections, write_detections
-from rs_plugins.formats.drawing import write_png
-from rs_plugins.formats.labels import Findings, LabelFile
-from rs_plugins.formats.layout import read_dataset
-from rs_plugins.formats.objects import Objects
-from rs_plugins.formats.raster import open_raster
-from rs_plugins.formats.survey import survey
-from rs_plugins.scenes.detection import detect_scene
+from rs_plugins.datasets.checking import check_dataset
+from rs_plugins.datasets.reading import read_dataset
+from rs_plugins.files.findings import Findings
+from rs_plugins.formats.labels import dota, xview
+from rs_plugins.formats.labels.record import Labels
+from rs_plugins.formats.results.detections import Detections, write_detections
+from rs_plugins.formats.results.folders import read_folder
+from rs_plugins.formats.results.pictures import write_png
+from rs_plugins.geometry.objects import Objects
+from rs_plugins.inference.card import ModelCard
+from rs_plugins.inference.model import Model
 from rs_plugins.scenes.merging import merge_folders
-from rs_plugins.scenes.preprocessing import Preprocessing
 from rs_plugins.scenes.sampling import inside
 from rs_plugins.scenes.tiling import tile_windows
 from rs_plugins.scoring.folders import score_folder
@@ -41,7 +41,7 @@ def _objects(count: int, span: int, classes: int = 1) -> Objects:
 
 def _write_labels(folder: Path, name: str, objects: Objects, classes: list[str]) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    dota.write_labels(folder / f"{name}.txt", LabelFile(objects, tuple(classes), None))
+    dota.write_labels(folder / f"{name}.txt", Labels(objects, tuple(classes), None))
 
 
 def _generated_tiles(folder: Path) -> Path:
@@ -169,7 +169,7 @@ def scale(table: Table, folder: Path, image: np.ndarray, _: Path | None) -> None
         _write_labels(
             folder / "set/labelTxt", str(number), objects, list(dota.CLASSES["dota-v1.0"])
         )
-    result = measure(lambda: survey(folder / "set"))
+    result = measure(lambda: check_dataset(folder / "set"))
     table.show(
         "check, 1,000,000 objects",
         "rs-plugins",
@@ -211,6 +211,11 @@ def _large_scenes(table: Table, folder: Path, image: np.ndarray) -> None:
     """All that `predict` does but the network: 1,000 objects are reported in every tile."""
     tile, rows = _objects(1000, 2048), np.tile(_mosaic(image, 1024), (1, 30, 1)).transpose(2, 0, 1)
     seconds_a_pixel = None
+
+    def report(tiles: list[np.ndarray]) -> list[Objects]:
+        return [tile] * len(tiles)
+
+    report.batch_pixels = 0
     for side in (9_500, 30_000):
         path = folder / f"{side}.tif"
         with rasterio.open(
@@ -230,11 +235,7 @@ def _large_scenes(table: Table, folder: Path, image: np.ndarray) -> None:
                 part = rows[:, : side - top, :side].astype(np.uint16) * 8
                 file.write(part, window=((top, top + part.shape[1]), (0, side)))
 
-        def predict(path: Path = path) -> Objects:
-            with open_raster(path) as raster:
-                return detect_scene(raster, lambda tiles: [tile] * len(tiles), Preprocessing())
-
-        result = measure(predict)
+        result = measure(lambda path=path: Model(ModelCard(["a"]), report).detect(path))
         seconds_a_pixel = seconds_a_pixel or result.seconds / side**2
         table.show(
             f"16-bit GeoTIFF of {side:,} squared, without the network",

@@ -11,9 +11,9 @@ from typing import Any
 
 import torch
 
-from rs_plugins import ops
+from rs_plugins import ops, stand_in
+from rs_plugins.geometry.overlap import Geometry
 from rs_plugins.ops.matching import match
-from rs_plugins.ops.measures import Geometry
 from scripts.bench import deformable
 from scripts.bench import workloads as w
 from scripts.bench.timing import Measured, Table, measure
@@ -28,7 +28,9 @@ def optional(module: str) -> Any:
     return None
 
 
-MMCV, TORCHVISION = optional("mmcv.ops"), optional("torchvision.ops")
+TORCHVISION = import_module("torchvision.ops")
+# Where we stand in for its extension, mmcv's ops are ours.
+MMCV = None if optional("mmcv") is None or stand_in.in_use() else optional("mmcv.ops")
 
 
 class GpuTable(Table):
@@ -45,7 +47,6 @@ class GpuTable(Table):
         peers: dict[str, Any],
         differing: Any,
         moved: int,
-        **targets: float,
     ) -> None:
         """``moved`` is the least that must be read and written, in bytes."""
         usable = {}
@@ -54,9 +55,11 @@ class GpuTable(Table):
                 usable[name] = make()
                 usable[name]()
             except (AttributeError, KeyError, RuntimeError):
-                # Not installed, or built without this op or this device.
                 usable.pop(name, None)
+        targets = {name: 1.0 for name in usable if "horizontal" not in name}
         mine = self.compare(work, ours, usable, differing, targets)
+        for name in peers.keys() - usable.keys():
+            self._row("", name, "", "", "", "", "not installed, or lacks this op on this device")
         limit = moved / self.bytes_per_second
         self.show("", "memory limit", Measured(limit, None, None), f"{limit / mine.seconds:.3f}")
 
@@ -76,9 +79,7 @@ def iou(table: GpuTable) -> None:
     ):
         peers = {
             "mmcv": lambda a=a, b=b: partial(MMCV.box_iou_rotated, a, b),
-            "torchvision": lambda a=a, b=b: (
-                w.torchvision_rotated_iou(a, b) if TORCHVISION else {}
-            )["torchvision"],
+            "torchvision": lambda a=a, b=b: w.torchvision_rotated_iou(a, b)["torchvision"],
             "torchvision, horizontal": lambda a=a, b=b: partial(
                 TORCHVISION.box_iou, w.upright(a), w.upright(b)
             ),
@@ -166,7 +167,7 @@ def main() -> None:
         nms(table, count // SHRINK**2)
     roi_align(table, torch.float32, torch.contiguous_format)
     roi_align(table, torch.float16, torch.channels_last)
-    peers = {"torchvision": TORCHVISION.deform_conv2d} if TORCHVISION else {}
+    peers = {"torchvision": TORCHVISION.deform_conv2d}
     deformable.against_peers(table, DEVICE, 256 // SHRINK, peers, targets=dict(torchvision=2))
     table.finish()
 

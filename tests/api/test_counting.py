@@ -8,12 +8,12 @@ import shapely
 from rasterio.warp import transform_geom
 
 from rs_plugins import api
-from rs_plugins.api.configs import packaged_configs
+from rs_plugins.datasets.reading import read_scenes
+from rs_plugins.engine.configs import packaged_configs
 from rs_plugins.errors import InputError
-from rs_plugins.formats.layout import read_scenes
-from rs_plugins.formats.raster import read_image
+from rs_plugins.imagery.scene import read_image
 from tests.commands import call
-from tests.datasets import NORTH_UP, UTM, write_files, write_geotiff
+from tests.layouts import NORTH_UP, UTM, write_files, write_geotiff
 
 QUICK = packaged_configs() / "aspdnet/aspdnet_quick.py"
 SMALL = {
@@ -26,7 +26,7 @@ SMALL = {
     "train_dataloader.dataset.pipeline": [dict(type="LoadScene"), dict(type="mmdet.PackDetInputs")],
     "optim_wrapper": dict(optimizer=dict(lr=3e-3), paramwise_cfg=None),
     "param_scheduler.0.end": 10,
-    "train_cfg.max_iters": 200,
+    "train_cfg.max_iters": 400,
 }
 ROTATED = NORTH_UP @ rasterio.Affine.rotation(20)
 
@@ -56,7 +56,8 @@ def table(path):
 
 def test_it_learns_a_tiny_set_and_count_agrees_with_validation(counter, tiny_data):
     metrics = json.loads((counter.parent / "metrics.json").read_text())
-    assert metrics["MAE"] < 0.5 and all(each["MAE"] < 0.5 for each in metrics["by_class"].values())
+    assert api.test(QUICK, counter, tiny_data, split="train", options=SMALL).total["MAE"] < 0.5
+    assert metrics["MAE"] < 0.5 * metrics["guessing_the_mean"]["MAE"]
     counts = api.count(counter, tiny_data / "val/images")
     errors = [
         abs(counts[each.name].sum() - len(each.labels.objects))
@@ -153,7 +154,7 @@ def test_a_bad_file_is_reported_and_the_rest_are_counted(counter, scene, tmp_pat
 def test_a_counter_gives_no_boxes_and_points_teach_none(counter, scene, tmp_path):
     with pytest.raises(InputError, match="rs-plugins count"):
         api.predict(counter, scene)
-    write_files(tmp_path, {"a.png": (9, 9), "b.png": (9, 9), "p.csv": "image,x,y\na,1,1\nb,2,2"})
+    write_files(tmp_path, {"a.png": (9, 9), "b.png": (9, 8), "p.csv": "image,x,y\na,1,1\nb,2,2"})
     with pytest.raises(InputError, match="config that counts"):
         api.train(packaged_configs() / "ape/ape_demo.py", tmp_path, tmp_path / "run")
 

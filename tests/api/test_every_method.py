@@ -8,9 +8,9 @@ import torch
 from mmengine.registry import DefaultScope
 
 from rs_plugins import api
-from rs_plugins.api.configs import read_config
+from rs_plugins.datasets.synthetic import write_dataset
 from rs_plugins.errors import InputError
-from rs_plugins.scenes.synthetic import write_dataset
+from rs_plugins.training.options import read_config
 from tests import stock
 from tests.traps import Touch
 

@@ -6,20 +6,17 @@ import numpy as np
 import pyogrio
 import pytest
 import rasterio
-from mmengine.registry import DefaultScope
 
 from rs_plugins import api
-from rs_plugins.engine.detector import Detector
+from rs_plugins.datasets.reading import read_scenes
 from rs_plugins.errors import InputError
-from rs_plugins.formats import drawing
-from rs_plugins.formats.layout import read_scenes
-from rs_plugins.formats.objects import Objects
-from rs_plugins.formats.raster import read_image
-from rs_plugins.scenes.preprocessing import Preprocessing
+from rs_plugins.formats.results import pictures as drawing
+from rs_plugins.geometry.objects import Objects
+from rs_plugins.imagery.scene import read_image
+from rs_plugins.inference.sweep import Sweep
 from rs_plugins.scoring.protocols import score
-from tests import stock
 from tests.commands import call
-from tests.datasets import NORTH_UP, write_geotiff
+from tests.layouts import NORTH_UP, write_geotiff
 
 
 @pytest.fixture(scope="module")
@@ -45,7 +42,8 @@ def mean_ap(model, found, truth):
 def test_tiles_and_views_find_what_one_pass_finds(model, mosaic, tmp_path, options):
     image, truth = mosaic
     found = api.predict(model, write_geotiff(tmp_path / "a.tif", image), **options)["a"]
-    assert mean_ap(model, found, truth) > mean_ap(model, model.detect(image), truth) - 0.1 > 0.6
+    assert mean_ap(model, found, truth) > mean_ap(model, model.detect(image), truth) - 0.01 > 0.8
+    assert len(model.confident(found)) == pytest.approx(len(truth), abs=2)
 
 
 def test_a_finer_deeper_scene_with_more_bands_gives_the_same_objects(model, mosaic, tmp_path):
@@ -74,7 +72,9 @@ def test_formats_for_people_use_the_thresholds(model, mosaic, tmp_path):
     with (tmp_path / "out/detections.csv").open() as file:
         assert len(list(csv.DictReader(file))) == sure
     api.predict(model, path, tmp_path / "all", format="geojson", min_score=0)
-    assert pyogrio.read_info(tmp_path / "all/a.geojson")["features"] == len(scores)
+    assert pyogrio.read_info(tmp_path / "all/a.geojson")["features"] in range(
+        sure + 1, len(scores) + 1
+    )
 
 
 def test_a_map_layer_needs_georeferencing(trained, tiny_data, tmp_path, capsys):
@@ -94,28 +94,28 @@ def test_a_shrunk_picture_comes_with_a_close_up(model, mosaic, tmp_path, monkeyp
 
 @pytest.fixture
 def watched(monkeypatch):
-    """The images that are detected in. It is interrupted at `watched.stop`."""
-    detect = api.Model.detect
+    """The images whose tiles are recorded. It is interrupted at `watched.stop`."""
+    entry = Sweep._entry
 
-    def watching(self, path, **options):
-        if path.stem == watching.stop:
+    def watching(self, tile, result):
+        if tile.job.name == watching.stop:
             raise KeyboardInterrupt
-        watching.seen.append(path.stem)
-        return detect(self, path, **options)
+        watching.seen.append(tile.job.name)
+        return entry(self, tile, result)
 
     watching.seen, watching.stop = [], None
-    monkeypatch.setattr(api.Model, "detect", watching)
+    monkeypatch.setattr(Sweep, "_entry", watching)
     return watching
 
 
 def test_a_rerun_skips_what_is_done(model, tiny_data, tmp_path, watched):
-    images, watched.stop = tiny_data / "val/images", "train002"
+    images, watched.stop = tiny_data / "val/images", "val002"
     with pytest.raises(KeyboardInterrupt):
         api.predict(model, images, tmp_path / "a", draw=True)
     assert not list(tmp_path.glob("a/Task1*"))
     watched.seen, watched.stop = [], None
     api.predict(model, images, tmp_path / "a", draw=True)
-    assert watched.seen == ["train002", "train003"]
+    assert watched.seen == ["val002", "val003"]
     api.predict(model, images, tmp_path / "b", draw=True)
     first, second = (
         {path.name: path.is_file() and path.read_bytes() for path in (tmp_path / run).rglob("*")}
@@ -130,36 +130,11 @@ def test_one_corrupt_file_does_not_stop_the_rest(trained, tiny_data, tmp_path, w
     command = ["predict", trained.model, images, "--out", tmp_path / "out"]
     assert call(*command) == 1
     assert "a.png is not a readable image" in capsys.readouterr().err
-    assert "train003 " in (before := (tmp_path / "out/Task1_truck.txt").read_text())
+    assert "val003 " in (before := (tmp_path / "out/Task1_truck.txt").read_text())
 
     # Only the mended file: that would lose the other images' detections.
-    shutil.copy(images / "train003.png", images / "a.png")
+    shutil.copy(images / "val003.png", images / "a.png")
     assert call("predict", trained.model, images / "a.png", "--out", tmp_path / "out") == 1
     watched.seen.clear()
     assert (call(*command), watched.seen) == (0, ["a"])
     assert (tmp_path / "out/Task1_truck.txt").read_text().endswith(before)
-
-
-def stock_model(tmp_path, base, scope):
-    config = stock.small_config(tmp_path, base)
-    with DefaultScope.overwrite_default_scope(scope):
-        return stock.build(config)
-
-
-@pytest.mark.parametrize(
-    ("base", "scope"), [(stock.RETINANET, "mmrotate"), (stock.HORIZONTAL_RETINANET, "mmdet")]
-)
-def test_a_stock_cap_on_detections_is_lifted(tmp_path, base, scope):
-    network = stock_model(tmp_path, base, scope)
-    network.bbox_head.retina_cls.bias.data[::9] = 3
-    found = Detector(network, Preprocessing()).detect_tiles([np.zeros((384, 384, 3), np.uint8)])
-    assert len(found[0]) > network.test_cfg.max_per_img == 100
-
-
-def test_a_crowded_tile_gets_more_proposals_or_a_warning(tmp_path, monkeypatch, caplog):
-    network = stock_model(tmp_path, stock.FASTER_RCNN, "mmdet")
-    network.roi_head.bbox_head.fc_cls.bias.data[0] = 9
-    monkeypatch.setattr("rs_plugins.engine.caps.MAX_PROPOSALS", 400)
-    found = Detector(network, Preprocessing()).detect_tiles([stock.crowded_scenes(128)[0][0]])
-    assert len(found[0]) > network.rpn_head.test_cfg.max_per_img == 100
-    assert "limit of 400 boxes" in caplog.text

@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-from rs_plugins.cli import stack
-from rs_plugins.formats.raster import read_image
+from rs_plugins.api import stack
+from rs_plugins.imagery.scene import read_image
 from rs_plugins.scoring.folders import score_folder
 from tests.commands import call, run_command
 
@@ -58,8 +58,8 @@ def test_predict_writes_what_validation_scored(trained, tiny_data, tmp_path):
     lines = sum(len(path.read_text().splitlines()) for path in tmp_path.glob("out/Task1_*"))
     assert finished.stdout == f"{lines} detections in 5 images: {tmp_path / 'out'}\n"
     assert score_folder(tmp_path / "out", tiny_data).ap == metrics(trained)["AP"]
-    changed = read_image(tmp_path / "out/pictures/train000.png") != read_image(
-        tiny_data / "val/images/train000.png"
+    changed = read_image(tmp_path / "out/pictures/val000.png") != read_image(
+        tiny_data / "val/images/val000.png"
     )
     assert 0.01 < changed.mean() < 0.4
 
@@ -110,6 +110,6 @@ def test_env_names_a_broken_package(monkeypatch, capsys):
         if name == "mmcv.ops":
             raise ImportError("_ext.so: undefined symbol: _ZN2at4_ops")
 
-    monkeypatch.setattr(stack, "import_module", failing_import)
+    monkeypatch.setattr(stack, "import_quietly", failing_import)
     assert call("env") == 1
     assert "compiled for another version of torch" in capsys.readouterr().err

@@ -7,11 +7,11 @@ import zipfile
 import numpy as np
 import pytest
 
-from rs_plugins.formats.detection_folders import read_folder
-from rs_plugins.formats.dota import CLASSES
-from rs_plugins.formats.raster import read_image
+from rs_plugins.formats.labels.dota import CLASSES
+from rs_plugins.formats.results.folders import read_folder
+from rs_plugins.imagery.scene import read_image
 from tests.commands import call, run_command
-from tests.datasets import write_files
+from tests.layouts import write_files
 
 
 def square(x, y=0, side=10):
@@ -197,7 +197,9 @@ def test_check_reports_a_datasets_oddities(untidy, capsys):
     report = printed(capsys, "check", untidy)
     assert (report["images"], report["objects"]) == (3, {"Ship": 1, "ship": 3})
     expected = ["b.png", "Degenerate", "wholly outside", "'Ship' as 'ship'", "val c is train a"]
-    assert all(part in problem for part, problem in zip(expected, report["problems"], strict=True))
+    assert [sum(part in each for each in report["problems"]) for part in expected] == [1] * 5, (
+        report
+    )
 
 
 def test_check_draws_the_labels(untidy):

@@ -9,8 +9,9 @@ from mmengine.registry import DATASETS
 
 from rs_plugins.engine.transforms import LoadScene, RandomView
 from rs_plugins.errors import InputError
-from rs_plugins.formats import tile_cache
-from rs_plugins.formats.drawing import write_png
+from rs_plugins.formats.results.pictures import write_png
+from rs_plugins.imagery import tile_cache
+from rs_plugins.imagery.reading import Reading
 from rs_plugins.scenes.sampling import Tile, repeats
 
 PACK = dict(type="mmdet.PackDetInputs")
@@ -93,7 +94,7 @@ def test_a_cut_object_is_ignored_and_not_dropped():
 
 @pytest.mark.parametrize("zoom", [0.5, 1, 2])
 def test_tiles_fall_somewhere_new_and_their_labels_follow(split, zoom):
-    tiles = dataset(split, dict(type="LoadScene"), tile_size=int(60 * zoom), scales=[zoom])
+    tiles = dataset(split, dict(type="LoadScene"), tile_size=int(64 * zoom), scales=[zoom])
     index, places = (
         next(each for each in range(len(tiles)) if tiles.get_cat_ids(each) == [1]),
         set(),
@@ -129,6 +130,7 @@ def test_large_scenes_are_cached_until_they_change(split, monkeypatch, tmp_path_
     assert tiles[0]["inputs"][:, 25, 30].tolist() == [0, 0, 255]
 
     write_png(split / "images/a.png", np.full((100, 200, 3), 9, np.uint8))
+    tiles = dataset(split, dict(type="LoadScene"), tile_size=256)
     with ThreadPoolExecutor(4) as workers:
         assert all((each["inputs"] == 9).all() for each in workers.map(tiles.__getitem__, [0] * 8))
     (second,) = tile_cache.cache_folder().glob("*/*")
@@ -140,5 +142,5 @@ def test_an_interrupted_copy_is_never_read(split, monkeypatch, tmp_path_factory)
     monkeypatch.setenv("RS_PLUGINS_CACHE", str(tmp_path_factory.mktemp("cache")))
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr("os.fsync", mock.Mock(side_effect=KeyboardInterrupt))
-        tile_cache.tiled_copy(split / "images/a.png", None)
+        tile_cache.copy_of(split / "images/a.png", Reading([1, 2, 3]))
     assert not list(tile_cache.cache_folder().glob("*/*"))

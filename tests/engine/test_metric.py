@@ -71,11 +71,14 @@ def test_matches_the_official_devkit(shared, tmp_path, protocol):
 def test_a_splitters_tiles_are_scored_as_their_scene(tmp_path):
     for folder in ("annfiles", "labelTxt"):
         (tmp_path / folder).mkdir()
-    (tmp_path / "labelTxt/P1.txt").write_text("100 0 110 0 110 10 100 10 car 0")
+    cars = "100 0 110 0 110 10 100 10 car 0\n200 0 210 0 210 10 200 10 car 0"
+    (tmp_path / "labelTxt/P1.txt").write_text(cars)
     found = {}
     for left, score in ((0, 0.9), (90, 0.8)):
         name = f"P1__1024__{left}___0"
         (tmp_path / f"annfiles/{name}.txt").touch()
-        box = torch.tensor([[100.0 - left, 0, 110 - left, 10]])
-        found[name] = dict(bboxes=box, scores=torch.tensor([score]), labels=torch.zeros(1))
+        # Unmerged, the first car's second view would come before the other car, as a false one.
+        boxes = torch.tensor([[x - left, 0, x + 10 - left, 10] for x in (100.0, 200.0)])
+        scores = torch.tensor([score, score / 2])
+        found[name] = dict(bboxes=boxes, scores=scores, labels=torch.zeros(2))
     assert evaluate(tmp_path, found, ["car"])["dota/mAP"] == 1

@@ -4,7 +4,7 @@ import pytest
 import torch
 from mmengine.registry import DefaultScope
 
-from rs_plugins.api.configs import packaged_configs
+from rs_plugins.engine.configs import packaged_configs
 from tests import stock
 
 CONFIGS = {"ape/ape_demo.py": "qbox", "dfsnet/dfsnet_quick.py": "qbox", "rfl/rfl_quick.py": "hbox"}

@@ -7,8 +7,8 @@ import pytest
 import torch
 
 import rs_plugins.ops.matching  # noqa: F401
-from rs_plugins.errors import InputError
 from rs_plugins import native
+from rs_plugins.errors import InputError
 from tests.shapes import corners, random_boxes
 
 NAMES = [

@@ -1,9 +1,9 @@
 import pytest
 import torch
 
+from rs_plugins.geometry.overlap import Divisor, Geometry
 from rs_plugins.ops import overlaps
 from rs_plugins.ops.matching import match
-from rs_plugins.ops.measures import Divisor, Geometry
 from tests.shapes import corners, random_boxes
 
 

@@ -1,10 +1,22 @@
 import numpy as np
 import pytest
 
-from rs_plugins.formats.raster import ArrayPixels, open_raster
-from rs_plugins.scenes.density import predicted_density, totals
+from rs_plugins.inference.sources import Opener
+from rs_plugins.inference.sweep import Request
+from rs_plugins.scenes.density import totals
 from rs_plugins.scenes.preprocessing import Preprocessing
-from tests.datasets import write_geotiff
+from tests.layouts import write_geotiff
+from tests.runners import model_of
+
+
+def predicted_density(image, function, stride, preprocessing):
+    def finish(job, density):
+        return density._replace(pieces=list(density.pieces))
+
+    model = model_of(
+        lambda tiles: [*map(function, tiles)], preprocessing, kind="density", stride=stride
+    )
+    return model.process({"": Opener(preprocessing).anything(image)}, finish, Request())[0][""]
 
 
 def brightness(tile):
@@ -24,19 +36,17 @@ def assembled(density):
 @pytest.mark.parametrize(("tile", "overlap"), [(128, 64), (100, 0), (96, 90)])
 def test_every_pixel_counts_once(size, tile, overlap):
     image = np.random.default_rng(0).integers(0, 256, (*size, 3), np.uint8)
-    whole = assembled(
-        predicted_density(ArrayPixels(image), brightness, 8, Preprocessing(tile, overlap))
-    )
+    whole = assembled(predicted_density(image, brightness, 8, Preprocessing(tile, overlap)))
     np.testing.assert_allclose(whole, brightness(image)[0, : whole.shape[0], : whole.shape[1]])
     assert whole.sum() == pytest.approx(image[..., 0].sum() / 255)
 
 
 @pytest.mark.parametrize("zoom", [0.3, 0.62, 1.7])
 def test_so_it_does_when_zoomed(zoom):
-    scene = ArrayPixels(np.full((777, 1001, 3), 255, np.uint8))
+    scene = np.full((777, 1001, 3), 255, np.uint8)
     density = predicted_density(scene, brightness, 8, Preprocessing(128, 64, zoom=zoom))
     assert 8 / density.cell == pytest.approx(zoom, rel=0.02)
-    assert assembled(density).sum() * (density.cell / 8) ** 2 == pytest.approx(
+    assert assembled(density).sum() * (density.cell / 8).prod() == pytest.approx(
         777 * 1001, rel=0.003
     )
 
@@ -44,8 +54,8 @@ def test_so_it_does_when_zoomed(zoom):
 def test_no_data_counts_nothing_and_black_is_not_no_data(tmp_path):
     pixels = np.zeros((64, 400, 1), "uint8")
     pixels[:, 100:] = 7
-    with open_raster(write_geotiff(tmp_path / "a.tif", pixels, nodata=7)) as scene:
-        density = predicted_density(
-            scene, lambda tile: brightness(tile | 255), 8, Preprocessing(128, 64)
-        )
-        assert totals(density, 1) == [64 * 100]
+    path = write_geotiff(tmp_path / "a.tif", pixels, nodata=7)
+    density = predicted_density(
+        path, lambda tile: brightness(tile | 255), 8, Preprocessing(128, 64)
+    )
+    assert totals(density, 1) == [64 * 100]

@@ -1,29 +1,33 @@
+from contextlib import nullcontext
+
 import cv2
 import numpy as np
 import pytest
 import shapely
 
+from rs_plugins.datasets.reading import read_scenes
 from rs_plugins.errors import InputError
-from rs_plugins.formats.geometry import box_corners, signed_areas
-from rs_plugins.formats.labels import classes_of
-from rs_plugins.formats.layout import read_scenes
-from rs_plugins.formats.objects import Objects
-from rs_plugins.formats.raster import ArrayPixels, Pixels, open_raster
-from rs_plugins.scenes.detection import detect_scene
-from rs_plugins.scenes.preprocessing import Preprocessing
+from rs_plugins.formats.labels.record import classes_of
+from rs_plugins.geometry.objects import Objects
+from rs_plugins.geometry.shapes import box_corners, signed_areas
+from rs_plugins.imagery.scene import Pixels, Scene
+from rs_plugins.inference.sources import Opener, Source
+from rs_plugins.inference.sweep import Request
+from rs_plugins.scenes.preprocessing import Preprocessing, Tiling
 from rs_plugins.scenes.tiling import tile_windows
 from rs_plugins.scenes.views import views_for
 from rs_plugins.scoring.protocols import Protocol, score
-from tests.datasets import write_geotiff
+from tests.layouts import write_geotiff
+from tests.runners import model_of
 
 
 def test_the_last_tile_slides_back():
-    assert tile_windows(250, 60, 100, 20).tolist() == [
+    assert tile_windows((250, 60), Tiling(100, 20)).tolist() == [
         [0, 0, 100, 60],
         [80, 0, 180, 60],
         [150, 0, 250, 60],
     ]
-    assert tile_windows(100, 100, 100, 20).tolist() == [[0, 0, 100, 100]]
+    assert tile_windows((100, 100), Tiling(100, 20)).tolist() == [[0, 0, 100, 100]]
 
 
 def blobs(tiles):
@@ -35,6 +39,13 @@ def blobs(tiles):
         Objects.of([[x, y, x + w, y, x + w, y + h, x, y + h] for x, y, w, h, _ in each[1:]])
         for each in stats
     ]
+
+
+def detect_scene(image, function, preprocessing, batch_pixels=0, resolution=None, **request):
+    is_source = isinstance(image, Source)
+    source = image if is_source else Opener(preprocessing, gsd=resolution).anything(image)
+    model = model_of(function, preprocessing, batch_pixels)
+    return model.process({"": source}, lambda job, found: found, Request(**request))[0][""]
 
 
 def sorted_bounds(objects):
@@ -54,31 +65,29 @@ def chequered(seed, least=1):
 @pytest.mark.parametrize("seed", range(3))
 def test_an_object_on_a_border_comes_out_once_and_whole(seed):
     scene = chequered(seed)
-    tiled = detect_scene(ArrayPixels(scene), blobs, Preprocessing(128, 40), batch_pixels=5 * 128**2)
+    tiled = detect_scene(scene, blobs, Preprocessing(128, 40), batch_pixels=5 * 128**2)
     assert sorted(tiled.quads.tolist()) == sorted(blobs([scene])[0].quads.tolist())
 
 
 def test_a_horizontal_box_larger_than_a_tile_is_stitched():
     scene = np.zeros((400, 500, 3), np.uint8)
     scene[30:290, 50:470] = 255
-    found = detect_scene(ArrayPixels(scene), blobs, Preprocessing(128, 32))
+    found = detect_scene(scene, blobs, Preprocessing(128, 32))
     assert found.quads.tolist() == [[50, 30, 470, 30, 470, 290, 50, 290]]
 
 
 def test_every_view_lands_on_the_same_objects():
     scene = chequered(0, least=15)
     for view in views_for(tta=True):
-        found = detect_scene(ArrayPixels(scene), blobs, Preprocessing(600, 100), views=[view])
+        found = detect_scene(scene, blobs, Preprocessing(600, 100), views=[view])
         error = np.abs(sorted_bounds(found) - sorted_bounds(blobs([scene])[0])).max()
         assert error <= (0 if view.scale == 1 else 1)
         assert (signed_areas(found.points) > 0).all()
-    voted = detect_scene(
-        ArrayPixels(scene), blobs, Preprocessing(600, 100), views=views_for(tta=True)
-    )
+    voted = detect_scene(scene, blobs, Preprocessing(600, 100), views=views_for(tta=True))
     assert voted.scores.tolist() == [1] * 12 * 17
 
 
-class Oracle(Pixels):
+class Oracle(Scene):
     """Reports the visible part of each label, more surely the more of it there is, or not."""
 
     def __init__(self, truth, width, height, fragments_score):
@@ -86,14 +95,15 @@ class Oracle(Pixels):
         self.shapes = shapely.convex_hull(shapely.multipoints(truth.points))
         self.fragments_score = fragments_score
 
-    def read(self, window, zoom):
-        self.window = window
-        return np.broadcast_to(np.uint8(1), (window[3] - window[1], window[2] - window[0], 3))
+    def pixels(self, window, zoom):
+        """Its pixels say where it lies, since the runner has nothing else to go by."""
+        shape = window[3] - window[1], window[2] - window[0], 4
+        return Pixels(np.broadcast_to(np.uint16(window), shape), None)
 
     def __call__(self, tiles):
-        left, top, right, bottom = self.window
+        left, top, right, bottom = window = tiles[0][0, 0, :4].astype(int)
         # What lies outside the scene is not cut by a tile.
-        edges = np.where(np.equal(self.window, self.whole), [-1e5, -1e5, 1e5, 1e5], self.window)
+        edges = np.where(np.equal(window, self.whole), [-1e5, -1e5, 1e5, 1e5], window)
         parts = self.shapes & shapely.box(*edges)
         seen = shapely.area(self.shapes & shapely.box(left, top, right, bottom)) > 1
         found = self.truth[seen]
@@ -113,7 +123,10 @@ def oracle_report(scenes, classes, size, overlap, fragments_score):
         oracle = Oracle(
             truth, *np.ceil(truth.bounds[:, 2:].max(axis=0)).astype(int).tolist(), fragments_score
         )
-        images.append((detect_scene(oracle, oracle, Preprocessing(size, overlap)), truth))
+        source = Source(
+            "", (oracle.width, oracle.height), lambda oracle=oracle: nullcontext(oracle)
+        )
+        images.append((detect_scene(source, oracle, Preprocessing(size, overlap)), truth))
     return score(images, classes, Protocol("dota-v1.5")), sum(len(found) for found, _ in images)
 
 
@@ -152,26 +165,27 @@ def test_tiles_of_no_data_are_skipped(tmp_path):
     pixels[:, 400:] = 1
     pixels[10:20, 450:470] = 5
     shown = []
-    with open_raster(write_geotiff(tmp_path / "a.tif", pixels, nodata=-9999)) as raster:
-        found = detect_scene(
-            raster,
-            lambda tiles: shown.extend(tiles) or blobs(tiles),
-            Preprocessing(128, 0),
-            batch_pixels=10**6,
-        )
+    path = write_geotiff(tmp_path / "a.tif", pixels, nodata=-9999)
+    levels = Preprocessing(128, 0, radiometry=dict(black=[1], white=[5]))
+    found = detect_scene(
+        path,
+        lambda tiles: shown.extend(tiles) or blobs([np.uint8(each) for each in tiles]),
+        levels,
+        10**6,
+    )
     assert (len(shown), found.bounds.tolist()) == (1, [[450, 10, 470, 20]])
 
 
 def test_a_scene_far_from_the_training_resolutions_is_resampled_into_them():
     model = Preprocessing(resolutions=(0.2, 0.5))
-    zooms = [model.zoom_for(99, 99, metres) for metres in (None, 0.05, 0.15, 0.3, 0.7, 1.5)]
+    zooms = [model.zoom_for((99, 99), metres)[0] for metres in (None, 0.05, 0.15, 0.3, 0.7, 1.5)]
     assert zooms == [1, 0.25, 1, 1, 1, 3]
     with pytest.raises(InputError, match="--gsd"):
-        model.zoom_for(99, 99, 10)
+        model.zoom_for((99, 99), 10)
 
     scene, sizes = chequered(0, least=15), set()
     found = detect_scene(
-        ArrayPixels(scene),
+        scene,
         lambda tiles: sizes.add(tiles[0].shape) or blobs(tiles),
         model,
         resolution=1,

@@ -3,10 +3,10 @@ import math
 import numpy as np
 import pytest
 
-from rs_plugins.formats.geometry import box_corners
-from rs_plugins.formats.objects import Objects
+from rs_plugins.geometry.objects import Objects
+from rs_plugins.geometry.overlap import overlaps
+from rs_plugins.geometry.shapes import box_corners
 from rs_plugins.scenes.voting import vote
-from rs_plugins.scoring.matching import overlaps
 
 
 def box(x=0, degrees=0, sides=(40, 10), **columns):

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from rs_plugins.formats.objects import Objects
+from rs_plugins.geometry.objects import Objects
 from rs_plugins.scoring.protocols import Protocol, proposal_outcomes, proposal_recall, score
 
 
@@ -48,12 +48,14 @@ def test_images_and_classes_are_kept_apart():
 
 def test_nothing_found_scores_zero():
     report = score([(bars([]), bars([0]))], ["a"])
-    assert (report.ap, report.curves["a"].best_f1()) == ({"a": 0}, None)
+    assert (report.ap, report.thresholds) == ({"a": 0}, {})
 
 
 def test_the_threshold_has_the_best_f1_and_does_not_split_ties():
     found = bars([0, 10, 20, 50, 60, 70], scores=np.array([0.9, 0.8, 0.4, 0.4, 0.4, 0.4]))
-    assert score([(found, bars([0, 10, 20]))], ["a"]).curves["a"].best_f1() == (0.8, 1, 2 / 3)
+    point = score([(found, bars([0, 10, 20]))], ["a"]).operating_points["a"]
+    # Half way between the odds of 0.4 and of 0.8.
+    assert point == pytest.approx((0.62, 1, 2 / 3), abs=0.005)
 
 
 def test_task_2_counts_both_end_pixels_and_truncates_labels():

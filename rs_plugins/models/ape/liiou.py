@@ -4,10 +4,10 @@ from typing import Any
 
 from torch import Tensor
 
+from rs_plugins.geometry.overlap import Geometry
 from rs_plugins.models.common.assigner import SparseMaxIoUAssigner
 from rs_plugins.models.common.overlaps import FastRBboxOverlaps2D, box_rows
 from rs_plugins.ops import liiou
-from rs_plugins.ops.measures import Geometry
 
 
 class LIIoUOverlaps(FastRBboxOverlaps2D):

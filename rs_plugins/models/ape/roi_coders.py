@@ -5,14 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from rs_plugins.models.common.boxes import (
-    MAX_LOG_RATIO,
-    MIN_SIDE,
-    UNIT_CORNERS,
-    from_frame,
-    to_frame,
-    untangled,
-)
+from rs_plugins.geometry.shapes import UNIT_CORNERS
+from rs_plugins.models.common.boxes import MAX_LOG_RATIO, MIN_SIDE, from_frame, to_frame, untangled
 
 # Targets are divided by these, to bring them near unit size.
 OFFSET_SCALE, SIZE_SCALE, ANGLE_SCALE = 0.1, 0.2, 0.1

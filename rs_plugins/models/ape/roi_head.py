@@ -12,12 +12,12 @@ from mmengine.structures import InstanceData
 from torch import Tensor
 
 from rs_plugins.errors import InputError
+from rs_plugins.geometry.overlap import Divisor, Geometry
 from rs_plugins.models.ape import roi_coders
 from rs_plugins.models.ape.fused_head import FusedLevelsHead
 from rs_plugins.models.common.boxes import as_boxes, as_quads
 from rs_plugins.models.common.detections import final_detections
 from rs_plugins.ops.matching import match
-from rs_plugins.ops.measures import Divisor, Geometry
 
 Config = dict[str, Any]
 
@@ -77,6 +77,8 @@ class APECascadeRoIHead(BaseRoIHead):
         jittered: So many disturbed copies of each label join the proposals in training, so that
             the cascade learns before the RPN has.
     """
+
+    keeps_positions_exact = True
 
     def __init__(
         self,

@@ -11,9 +11,10 @@ from mmrotate.structures.bbox import rbox2hbox
 from torch import Tensor
 
 from rs_plugins.errors import InputError
+from rs_plugins.geometry.overlap import Divisor, Geometry
 from rs_plugins.models.common.boxes import as_boxes, as_quads
 from rs_plugins.ops.matching import match
-from rs_plugins.ops.measures import Divisor, Geometry, for_kernel
+from rs_plugins.ops.measures import for_kernel
 
 # What each known calculator measures. Priors with four columns are always compared upright.
 _PLAIN = ("BboxOverlaps2D", "RBbox2HBboxOverlaps2D", "RBboxOverlaps2D", "FastRBboxOverlaps2D")

@@ -8,8 +8,8 @@ from mmdet.structures.bbox import get_box_tensor
 from torch import Tensor
 
 from rs_plugins.errors import InputError
-from rs_plugins.formats import geometry
-from rs_plugins.formats.geometry import UNIT_CORNERS
+from rs_plugins.geometry import shapes as geometry
+from rs_plugins.geometry.shapes import UNIT_CORNERS
 
 # A predicted side grows or shrinks by at most this, as a logarithm.
 MAX_LOG_RATIO = math.log(1000 / 16)

@@ -1,5 +1,6 @@
 """A ResNet whose frozen batch norms cost almost nothing."""
 
+import itertools
 import math
 from typing import Any
 
@@ -11,17 +12,18 @@ from torch import Tensor, nn
 class FoldedConv(nn.Conv2d):
     """Applies the following norm to its weights instead of leaving it a pass over every pixel."""
 
-    # In a tuple, so that the norm's parameters are not listed twice.
-    following: tuple[nn.BatchNorm2d]
+    # The block and its name for the norm, which a conversion may have replaced. In a tuple, so
+    # that the block is not listed as a part of its own part.
+    following: tuple[nn.Module, str]
 
     def forward(self, input: Tensor) -> Tensor:
-        (norm,) = self.following
-        if norm.training:
+        norm = getattr(*self.following)
+        if not isinstance(norm, FoldedNorm) or norm.training:
             return super().forward(input)
         outputs = input.numel() // self.in_channels * self.out_channels // math.prod(self.stride)
         # Deep layers on small inputs have more weights than outputs, and each step would rescale
         # them.
-        if 4 * self.weight.numel() > outputs:
+        if self.training and 4 * self.weight.numel() > outputs:
             return nn.BatchNorm2d.forward(norm, super().forward(input))
         assert norm.running_var is not None and norm.running_mean is not None
         gain = norm.weight * torch.rsqrt(norm.running_var + norm.eps)
@@ -41,12 +43,11 @@ class FoldedResNet(ResNet):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         for block in self.modules():
-            pairs = [
-                (getattr(block, f"conv{n}", None), getattr(block, f"bn{n}", None)) for n in "123"
-            ]
+            pairs = [(f"conv{n}", f"bn{n}") for n in "123"]
             if isinstance(block, nn.Sequential):
-                pairs = list(zip(block, list(block)[1:], strict=False))
-            for conv, norm in pairs:
+                pairs = list(itertools.pairwise(name for name, _ in block.named_children()))
+            for first, second in pairs:
+                conv, norm = getattr(block, first, None), getattr(block, second, None)
                 if (
                     type(conv) is nn.Conv2d
                     and type(norm) is nn.BatchNorm2d
@@ -54,4 +55,4 @@ class FoldedResNet(ResNet):
                     and norm.affine
                 ):
                     conv.__class__, norm.__class__ = FoldedConv, FoldedNorm
-                    conv.__dict__["following"] = (norm,)
+                    conv.__dict__["following"] = (block, second)

@@ -19,6 +19,8 @@ Config = dict[str, Any]
 class _Stage:
     """What both stages change in MMRotate's RetinaNet head."""
 
+    keeps_positions_exact = True
+
     def forward_single(self, x: Tensor) -> tuple[Tensor, ...]:
         # Boxes are decoded and losses taken in float32, whatever the convolutions ran in.
         return tuple(output.float() for output in RotatedRetinaHead.forward_single(self, x))

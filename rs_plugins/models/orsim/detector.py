@@ -10,10 +10,10 @@ from mmengine.structures import InstanceData
 from torch import Tensor, nn
 
 from rs_plugins.errors import InputError
-from rs_plugins.formats.geometry import upright_quads
+from rs_plugins.geometry.overlap import survivors
+from rs_plugins.geometry.shapes import upright_quads
 from rs_plugins.models.orsim.channels import CELL, Channels
 from rs_plugins.models.orsim.pyramid import STEPS, Calibration, Level, levels
-from rs_plugins.ops import nms_quadri
 from rs_plugins.ops.cascade import Trees, soft_cascade
 
 # The image is enlarged twice at most, and shrunk 64 times.
@@ -27,9 +27,7 @@ def two_step_nms(
     boxes: np.ndarray, scores: np.ndarray, iou: float, containment: float
 ) -> np.ndarray:
     """By IoU, then by overlap over the smaller box, which removes a tail inside its aircraft."""
-    rows = nms_quadri(torch.from_numpy(upright_quads(boxes)), torch.from_numpy(scores), iou)[
-        1
-    ].numpy()
+    rows = survivors(upright_quads(boxes), scores, iou)
     low, high = boxes[rows, :2], boxes[rows, 2:]
     areas, kept = (high - low).prod(axis=1), np.ones(len(rows), bool)
     for index in range(len(rows)):

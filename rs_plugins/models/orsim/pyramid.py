@@ -6,7 +6,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from rs_plugins.formats.raster import resized
+from rs_plugins.imagery.scene import resized
 from rs_plugins.models.orsim.channels import CELL, Channels
 
 STEPS = 8

@@ -1,6 +1,5 @@
 """Rounds of boosting, each on the windows that the last one got wrong."""
 
-import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -9,17 +8,17 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 import torch
-from rich.progress import Progress
 
 from rs_plugins.errors import InputError
-from rs_plugins.formats.geometry import upright_quads
-from rs_plugins.formats.objects import Objects
-from rs_plugins.formats.raster import resized
+from rs_plugins.geometry.objects import Objects
+from rs_plugins.geometry.shapes import upright_quads
+from rs_plugins.imagery.scene import resized
 from rs_plugins.models.orsim.boosting import boost
 from rs_plugins.models.orsim.channels import CELL
 from rs_plugins.models.orsim.detector import FIRST_STEP, LAST_STEP, ORSIm, two_step_nms
 from rs_plugins.models.orsim.pyramid import STEPS, Level, calibrate
 from rs_plugins.ops import box_iou_quadri
+from rs_plugins.progress import progress, say, tracked
 
 LEAST_EXAMPLES = 10
 # A window that overlaps an object by more than this is not taught as background.
@@ -94,20 +93,19 @@ class ClassTrainer:
             examples[row] for row in np.sort(rng.permutation(len(examples))[: recipe.max_examples])
         ]
 
-    def fit(self, bar: Progress, name: str) -> None:
+    def fit(self, name: str) -> None:
         model, recipe = self.model, self.recipe
         self._fit_scales()
         counts = [*recipe.rounds, model.leaves.shape[1]]
-        positives = np.concatenate(
-            list(bar.track(self._positives(), len(self.examples), description=f"{name}: examples"))
-        )
+        examples = tracked(self._positives(), name, len(self.examples), "examples")
+        positives = np.concatenate(list(examples))
         negatives = positives[:0]
         for number, count in enumerate(counts, start=1):
             title = f"{name}: round {number} of {len(counts)}"
             order = self._mining_order()
             mined = [
                 self._negatives(self.tiles[index], len(order), number > 1)
-                for index in bar.track(order, description=f"{title}, mining")
+                for index in tracked(order, title, len(order), "tiles")
             ]
             room = max(0, recipe.max_negatives - sum(map(len, mined)))
             negatives = np.concatenate(
@@ -117,19 +115,15 @@ class ClassTrainer:
                 raise InputError(
                     f"The images hold no background to tell {name!r} from. Add larger ones."
                 )
-            task = bar.add_task(f"{title}, boosting", total=count)
-            advance = functools.partial(bar.advance, task)
-            trees = boost(positives, negatives, count, self.rng, advance)
+            with progress(title, count, "trees") as advance:
+                trees = boost(positives, negatives, count, self.rng, advance)
             for field, values in trees._asdict().items():
                 stored = getattr(model, field)[self.label].zero_()
                 stored[: len(values)] = values[: len(stored)]
-            bar.console.print(
+            say(
                 f"{title}: {count} trees on {len(positives)} positive and "
                 f"{len(negatives)} negative windows, {sum(map(len, mined))} of them new.",
-                markup=False,
             )
-            for each in bar.task_ids:
-                bar.remove_task(each)
 
     def _fit_scales(self) -> None:
         """The levels cover the examples' sizes, and a little more."""

@@ -13,6 +13,8 @@ from rs_plugins.ops.roi_align import roi_align_upright
 class FastRoIExtractor(SingleRoIExtractor):
     """``SingleRoIExtractor`` on our RoIAlign. RoIs are never rounded to the features' precision."""
 
+    keeps_positions_exact = True
+
     def build_roi_layers(self, layer_cfg: dict[str, Any], strides: Sequence[int]) -> nn.ModuleList:
         self.output_size = layer_cfg["output_size"]
         self.sampling_ratio = layer_cfg.get("sampling_ratio", 0)

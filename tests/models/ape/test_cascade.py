@@ -5,8 +5,10 @@ import torch
 from mmengine.config import Config
 from mmengine.structures import InstanceData
 
-from rs_plugins.api.configs import packaged_configs, read_config, size_heads
+from rs_plugins.engine.configs import packaged_configs
+from rs_plugins.engine.networks import fitted_config
 from rs_plugins.models.ape.roi_head import Truth
+from rs_plugins.training.options import read_config
 from tests import stock
 from tests.shapes import assert_near, corners
 
@@ -14,7 +16,7 @@ from tests.shapes import assert_near, corners
 @pytest.fixture
 def model():
     config = Config.fromfile(packaged_configs() / "ape/ape_demo.py")
-    size_heads(config, 3)
+    config.model = fitted_config(config.model, 3)
     return stock.build(config)
 
 

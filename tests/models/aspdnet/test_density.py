@@ -5,13 +5,14 @@ from mmengine.registry import DATASETS, METRICS, MODELS
 from scipy.ndimage import gaussian_filter
 from scipy.special import kl_div
 
-from rs_plugins.api import configs
+from rs_plugins.engine import configs
 from rs_plugins.errors import InputError
 from rs_plugins.models.aspdnet.head import DensityHead
 from rs_plugins.models.aspdnet.layers import SettlingNorm
 from rs_plugins.models.aspdnet.targets import density_target
+from rs_plugins.training.options import read_config
 from tests import stock
-from tests.datasets import write_files
+from tests.layouts import write_files
 
 
 @pytest.mark.parametrize("sigma", [0.1, 15, 500])
@@ -73,7 +74,7 @@ PAPER = sorted(configs.packaged_configs().glob("aspdnet/*rsoc*.py"))
 
 @pytest.mark.parametrize("path", PAPER, ids=[path.stem for path in PAPER])
 def test_the_papers_configs_take_a_step_with_every_weight(path):
-    config = configs.read_config(path)
+    config = read_config(path)
     config.model.backbone.init_cfg = None
     config.model.density_head.update(num_classes=3, pyramid_channels=16, channels=(8, 8, 8))
     model = MODELS.build(config.model)

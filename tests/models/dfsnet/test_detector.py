@@ -6,7 +6,7 @@ from mmengine.config import Config
 from mmengine.structures import InstanceData
 from mmrotate.structures import RotatedBoxes
 
-from rs_plugins.api.configs import packaged_configs
+from rs_plugins.engine.configs import packaged_configs
 from tests import stock
 
 FOLDER = packaged_configs() / "dfsnet"

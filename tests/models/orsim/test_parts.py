@@ -3,12 +3,12 @@ import numpy as np
 import pytest
 import torch
 
+from rs_plugins.datasets.synthetic import generate_scene
 from rs_plugins.models.orsim.boosting import as_trees, fit_run
 from rs_plugins.models.orsim.channels import Channels, gradient
 from rs_plugins.models.orsim.detector import two_step_nms
 from rs_plugins.models.orsim.pyramid import calibrate, levels
 from rs_plugins.ops.cascade import soft_cascade
-from rs_plugins.scenes.synthetic import generate_scene
 from tests import stock
 
 # An odd number of cells, so that one of them is the centre of every turn.

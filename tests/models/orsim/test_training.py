@@ -4,12 +4,12 @@ import pytest
 import torch
 
 from rs_plugins import api
-from rs_plugins.api.configs import packaged_configs
+from rs_plugins.datasets.synthetic import write_dataset
+from rs_plugins.engine.configs import packaged_configs
 from rs_plugins.errors import InputError
-from rs_plugins.formats.raster import read_image
-from rs_plugins.scenes.synthetic import write_dataset
+from rs_plugins.imagery.scene import read_image
 from rs_plugins.scoring.folders import score_folder
-from tests.datasets import write_geotiff
+from tests.layouts import write_geotiff
 
 QUICK = packaged_configs() / "orsim/orsim_quick.py"
 SMALL = {
@@ -36,7 +36,8 @@ def test_it_learns_from_a_few_examples_and_works_in_every_command(data, tmp_path
     assert score_folder(tmp_path / "found", data, task=2).ap["plane"] == report.ap["plane"]
 
     scene = write_geotiff(
-        tmp_path / "a.tif", np.hstack([read_image(path) for path in found.images.values()])
+        tmp_path / "a.tif",
+        np.hstack([read_image(path) for path in sorted(data.glob("val/images/*"))]),
     )
     api.predict(model, scene, tmp_path / "map", format="geojson", tile_size=256, tile_overlap=96)
     expected = sum(map(len, found.confident().values()))
@@ -68,6 +69,7 @@ def test_the_papers_config_trains_a_detector_for_each_class(data, tmp_path):
     ("name", "cause"),
     [("plane", r"'plane' has \d examples.*needs 10"), ("boat", "no class 'boat'")],
 )
-def test_too_few_examples_are_refused(tiny_data, tmp_path, name, cause):
+def test_too_few_examples_are_refused(tmp_path, name, cause):
+    write_dataset(tmp_path / "data", train=6, val=1, size=192)
     with pytest.raises(InputError, match=cause):
-        api.train(QUICK, tiny_data, tmp_path, options=dict(classes=name))
+        api.train(QUICK, tmp_path / "data", tmp_path / "run", options=dict(classes=name))

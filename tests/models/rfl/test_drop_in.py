@@ -3,7 +3,7 @@ import torch
 from mmdet.models import SingleRoIExtractor
 from mmengine.registry import DefaultScope
 
-from rs_plugins.api.configs import packaged_configs
+from rs_plugins.engine.configs import packaged_configs
 from rs_plugins.models.rfl.faster_rcnn import FastRoIExtractor
 from rs_plugins.models.rfl.loss import ReducedFocalLoss
 from tests import stock

@@ -9,16 +9,18 @@ from mmengine.registry import DATASETS, DefaultScope
 from mmengine.structures import InstanceData
 
 from rs_plugins import api
-from rs_plugins.api import configs
+from rs_plugins.datasets.reading import read_scenes
+from rs_plugins.engine import configs
+from rs_plugins.engine.networks import fitted_config
 from rs_plugins.engine.undersampling import RandomUndersample
 from rs_plugins.errors import InputError
-from rs_plugins.formats import xview
-from rs_plugins.formats.layout import read_scenes
-from rs_plugins.formats.raster import read_image
+from rs_plugins.formats.labels import xview
+from rs_plugins.imagery.scene import read_image
 from rs_plugins.models.common.assigner import SparseMaxIoUAssigner
 from tests import stock
 from tests.commands import call
-from tests.datasets import write_geotiff
+from tests.layouts import write_geotiff
+from tests.plans import planned
 
 TYPE_IDS = {"plane": 12, "ship": 41, "truck": 18}
 
@@ -71,12 +73,8 @@ def test_a_stock_model_is_taught_nothing_by_dropped_objects(tiny_data, tmp_path)
     config.train_dataloader.dataset.pipeline[3:-1] = [
         dict(type="RandomUndersample", drop_prob=[1] * 3)
     ]
-    configs.use_data(config, "train", tiny_data)
-    configs.spare_undersampled(config)
-    model, sample = (
-        stock.build(config),
-        DATASETS.build(config.train_dataloader.dataset)[1]["data_samples"],
-    )
+    config, dataset = planned(config, tiny_data)
+    model, sample = stock.build(config), dataset[1]["data_samples"]
     anchors = model.bbox_head.prior_generator.grid_priors([(20, 20)] * 5, device="cpu")[0]
     assigned = model.bbox_head.assigner.assign(
         InstanceData(priors=anchors), sample.gt_instances, sample.ignored_instances
@@ -90,7 +88,7 @@ def miniature(tiny_data, tmp_path_factory):
     """As published: unlabelled val images, stray ids, a missing image and useless boxes."""
     root, rows = tmp_path_factory.mktemp("xview"), []
     for number, scene in enumerate(
-        [scene for scene in read_scenes(tiny_data / "val") if scene.labels.classes] * 2
+        [scene for scene in read_scenes(tiny_data / "train") if scene.labels.classes][:8]
     ):
         write_geotiff(root / f"train_images/{number}.tif", read_image(scene.image))
         for box, name in zip(
@@ -147,7 +145,7 @@ def test_the_papers_rows_take_a_step(miniature, tmp_path, row):
         data_root=miniature, classes=[*map(xview.CLASSES.get, TYPE_IDS.values()), "Building"]
     )
     dataset.pipeline[1].size = 128
-    configs.size_heads(config, 4)
+    config.model = fitted_config(config.model, 4)
     with DefaultScope.overwrite_default_scope("mmdet"):
         model, sample = stock.build(config), DATASETS.build(dataset)[0]
     batch = model.data_preprocessor({key: [value] for key, value in sample.items()}, True)
@@ -174,9 +172,10 @@ def test_from_the_published_files_to_the_score(miniature, tmp_path, capsys):
     config.train_dataloader.dataset.pipeline[1] = dict(type="mmdet.LoadAnnotations")
     config.train_dataloader.dataset.upright = True
     config.dump(tmp_path / "small.py")
-    report = api.train(tmp_path / "small.py", miniature, tmp_path / "run")
-    assert report.mean_ap > 0.7
-    assert min(report.extras["rpn_recall"], report.extras["rpn_mean_recall"]) > 0.8
+    api.train(tmp_path / "small.py", miniature, tmp_path / "run")
+    learnt = api.test(tmp_path / "small.py", tmp_path / "run/model.pth", miniature, split="train")
+    assert learnt.mean_ap > 0.7
+    assert min(learnt.extras["rpn_recall"], learnt.extras["rpn_mean_recall"]) > 0.8
 
     found = tmp_path / "found"
     assert (

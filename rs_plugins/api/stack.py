@@ -1,0 +1,99 @@
+"""Finds what is missing from this environment, or broken, and says how to mend it."""
+
+import os
+from importlib import import_module
+from typing import Any
+
+from rs_plugins import native
+from rs_plugins.errors import InstallError, RsPluginsError
+from rs_plugins.progress import import_quietly
+
+INSTALL = 'Run `make install` in the rs-plugins folder, or `pip install ".[stack]"` there.'
+
+# package -> the distributions that provide it
+PACKAGES = {
+    "torch": ("torch",),
+    "torchvision": ("torchvision",),
+    "numpy": ("numpy",),
+    "cv2": ("opencv-python-headless", "opencv-python"),
+    "rasterio": ("rasterio",),
+    "mmengine": ("onedl-mmengine", "mmengine"),
+    "mmcv": ("onedl-mmcv", "mmcv", "mmcv-lite"),
+    "mmdet": ("onedl-mmdetection", "mmdet"),
+    "mmrotate": ("onedl-mmrotate", "mmrotate"),
+}
+# In order of dependence, so that the first failure is the cause.
+_IMPORTS = (
+    "numpy",
+    "torch",
+    "torchvision",
+    "cv2",
+    "rasterio",
+    "mmengine",
+    "mmcv",
+    "mmcv.ops",
+    "mmdet.models",
+    "mmrotate.models",
+)
+# a telling part of the error -> the cause and the cure
+_KNOWN_FAULTS = {
+    "undefined symbol": (
+        "It was compiled for another version of torch. None need be compiled: run "
+        "`pip uninstall -y mmcv onedl-mmcv && pip install --no-deps mmcv-lite`."
+    ),
+    "libGL": (
+        "OpenCV wants a display library. "
+        "Run `pip install --force-reinstall --no-deps opencv-python-headless`."
+    ),
+    "torchvision::nms": (
+        "torchvision does not match torch. Install the pair that was released together."
+    ),
+    "pkg_resources": "This OpenMMLab needs an older setuptools. Run `pip install 'setuptools<80'`.",
+    "from 'collections'": (
+        "MMRotate 1.0.0rc1 does not run on this Python. "
+        "Install its dev-1.x branch, or onedl-mmrotate."
+    ),
+    "is used but incompatible": f"The OpenMMLab packages' versions do not fit together. {INSTALL}",
+}
+
+
+def installed_version(package: str) -> str | None:
+    from importlib import metadata
+
+    for distribution in PACKAGES[package]:
+        try:
+            version = metadata.version(distribution)
+        except metadata.PackageNotFoundError:
+            continue
+        return version if distribution == package else f"{version} ({distribution})"
+    return None
+
+
+def first_problem() -> str | None:
+    """Why training and prediction cannot run here, or None if they can."""
+    for module in _IMPORTS:
+        try:
+            import_quietly(module)
+        except Exception as error:  # A broken install can fail in any way.
+            if isinstance(error, ModuleNotFoundError) and error.name == module:
+                return f"{module} is not installed. {INSTALL}"
+            cure = next(
+                (cure for sign, cure in _KNOWN_FAULTS.items() if sign in str(error)), INSTALL
+            )
+            return f"{module} does not import ({error}). {cure}"
+    try:
+        native.vector_bits()
+    except RsPluginsError as error:
+        return str(error)
+    return None
+
+
+def load(module: str) -> Any:
+    """One of our modules that needs torch and OpenMMLab."""
+    # OpenMP's threads spin while they wait. Beside another busy process, each spin holds the core
+    # that the awaited thread needs. It reads this when torch is first imported.
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault("GOMP_SPINCOUNT", "1000")
+    if problem := first_problem():
+        raise InstallError(problem)
+    return import_module(f"rs_plugins.{module}")

@@ -1,0 +1,49 @@
+"""What a dataset holds, and what is wrong with it."""
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from rs_plugins.datasets.dataset import Dataset
+from rs_plugins.datasets.reading import read_dataset
+from rs_plugins.datasets.survey import for_training, look_at
+from rs_plugins.errors import InputError
+from rs_plugins.files.findings import Findings
+from rs_plugins.files.listing import is_image, visible_files
+from rs_plugins.geometry.shapes import lengths_and_widths
+
+
+@dataclass(frozen=True)
+class Check:
+    dataset: Dataset
+    summary: list[str]
+    sides: dict[str, np.ndarray]
+    """For each class as it is written, the ``(N, 2)`` lengths and widths of its objects."""
+    findings: Findings
+
+
+def check_dataset(path: Path, labels: Path | None = None, protocol: str | None = None) -> Check:
+    """Read everything, and stop at nothing. Labels with no images at all are checked alone."""
+    findings = Findings(stop_at_fault=False)
+    has_images = path.is_dir() and any(map(is_image, visible_files(path)))
+    dataset = read_dataset(path, findings, has_images, labels, protocol)
+    dataset = trained_on = replace(dataset, looks=look_at(dataset.scenes, findings))
+    sides: dict[str, list[np.ndarray]] = {}
+    for scene in dataset.scenes:
+        findings.note(
+            "Labelled images that are missing", scene.name, bool(dataset.looks and not scene.image)
+        )
+        objects = scene.labels.objects
+        measured = np.column_stack(lengths_and_widths(objects.points))
+        for label, name in enumerate(scene.labels.classes):
+            sides.setdefault(name, []).append(measured[objects.labels == label])
+    for image, look in dataset.looks.items():
+        in_doubt = not look.layout.plain_choice and len(look.layout.tagged) > 3
+        findings.note("Images whose bands must be chosen with --bands", image, in_doubt)
+    # One split alone is no fault: it may be for scoring.
+    with suppress(InputError):
+        trained_on = for_training(dataset.with_validation(), findings)
+    by_class = {name: np.concatenate(sides[name]) for name in sorted(sides)}
+    return Check(dataset, trained_on.summary(findings.left_out), by_class, findings)

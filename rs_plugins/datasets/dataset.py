@@ -1,0 +1,121 @@
+"""The record of a dataset: read once, and passed on."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from rs_plugins.errors import InputError
+from rs_plugins.formats.labels.dota import tile_of
+from rs_plugins.formats.labels.record import LabelledImage, class_key
+from rs_plugins.imagery.bands import Layout
+from rs_plugins.imagery.georeference import Georeference
+
+UNSPLIT = ""
+VAL_SHARE = 0.2
+
+
+@dataclass(frozen=True)
+class Look:
+    """What reading an image through showed."""
+
+    size: tuple[int, int]
+    layout: Layout
+    digest: bytes
+    """Of its pixels."""
+    place: Georeference | None
+    resolution: float | None
+
+
+@dataclass(frozen=True)
+class Dataset:
+    root: Path
+    splits: Mapping[str, Sequence[LabelledImage]]
+    """Under train, val, trainval, test and ``UNSPLIT``: those that have labels."""
+    whole_scenes: Mapping[str, LabelledImage] = field(default_factory=dict)
+    """Where the images are a splitter's tiles: the labels of the scenes that they came from."""
+    formats: Sequence[str] = ()
+    splits_from: str = ""
+    looks: Mapping[Path | None, Look] = field(default_factory=dict)
+    """Of the images that have been read through."""
+
+    def __deepcopy__(self, memo: object) -> "Dataset":
+        # MMEngine copies whatever a config holds.
+        return self
+
+    @property
+    def scenes(self) -> list[LabelledImage]:
+        return [scene for scenes in self.splits.values() for scene in scenes]
+
+    def named(self, split: str | None, for_testing: bool = False) -> Sequence[LabelledImage]:
+        """With no name: all of a folder that has one split, and otherwise the one that suits."""
+        if split is None and len(self.splits) == 1:
+            return self.scenes
+        split = split or ("val" if for_testing else "train")
+        if split in self.splits and split not in ("train", "trainval"):
+            return self.splits[split]
+        if split not in ("train", "val", "trainval"):
+            raise InputError(
+                f"{self.root} has no labelled split {split!r}. It has "
+                f"{', '.join(dict.fromkeys(filter(None, ['train', 'val', *self.splits])))}."
+            )
+        splits = self.with_validation().splits
+        parts = ("train", "val") if split == "trainval" else (split,)
+        return list({each.image: each for part in parts for each in splits[part]}.values())
+
+    def with_validation(self) -> "Dataset":
+        """With ``train`` and ``val``: its own, or a seeded split by scene if it has no ``val``."""
+        splits = self.splits
+        train = splits.get("train") or splits.get("trainval") or splits.get(UNSPLIT)
+        if not train:
+            raise InputError(
+                f"{self.root} has labels for {' and '.join(splits)} only. Add a train/ folder."
+            )
+        others = {name: splits[name] for name in ("val", "test") if name in splits}
+        if "val" in splits:
+            return replace(self, splits=dict(train=train, **others))
+        held_out = _held_out(train)
+        if not held_out:
+            raise InputError(
+                f"{self.root} has no val/, and too few scenes to set one aside with every class "
+                "still in training. Add a scene, or make train/ and val/ folders yourself."
+            )
+        val = [scene for scene in train if tile_of(scene.name).scene in held_out]
+        kept = [scene for scene in train if tile_of(scene.name).scene not in held_out]
+        origin = (
+            f"{self.splits_from}; with no val, {len(val)} of its {len(train)} images are set "
+            "aside by scene, the same in every run"
+        )
+        return replace(self, splits=dict(train=kept, val=val, **others), splits_from=origin)
+
+    def summary(self, left_out: Sequence[str]) -> list[str]:
+        """Three lines on what was read."""
+        objects = sum(len(scene.labels.objects) for scene in self.scenes)
+        sizes = ", ".join(f"{len(each)} in {name}" for name, each in self.splits.items() if name)
+        return [
+            f"Labels: {objects} objects in {len(self.scenes)} images, read as "
+            f"{' and '.join(self.formats) or 'empty files'}.",
+            f"Splits: {sizes or 'none'}, {self.splits_from}.",
+            f"Left out: {'; '.join(left_out).replace(', left out', '') or 'nothing'}.",
+        ]
+
+
+def _held_out(scenes: Sequence[LabelledImage]) -> set[str]:
+    """Tiles of one scene stay together, and no class leaves training altogether."""
+    classes: dict[str, set[str]] = {}
+    for scene in scenes:
+        names = set(map(class_key, scene.labels.classes))
+        classes.setdefault(tile_of(scene.name).scene, set()).update(names)
+    in_training = Counter(name for names in classes.values() for name in names)
+    # By a hash, so that adding scenes moves few of the others.
+    order = sorted(classes, key=lambda name: hashlib.sha256(name.encode(errors="replace")).digest())
+    chosen: set[str] = set()
+    for name in order:
+        if len(chosen) >= max(1, round(VAL_SHARE * len(order))):
+            break
+        # The first must have objects, or there would be nothing to score.
+        if (chosen or classes[name]) and all(in_training[each] > 1 for each in classes[name]):
+            chosen.add(name)
+            in_training.subtract(classes[name])
+    return chosen

@@ -1,0 +1,105 @@
+"""A dataset's files, and which image a name in one of them means."""
+
+import filecmp
+import functools
+import os
+from collections.abc import Iterable, Sequence
+from itertools import takewhile
+from operator import eq
+from pathlib import Path, PureWindowsPath
+
+from rs_plugins.datasets import folder_names
+from rs_plugins.datasets.dataset import UNSPLIT
+from rs_plugins.errors import InputError
+from rs_plugins.files.listing import visible_files, without_image_suffix
+from rs_plugins.imagery.finding import images_among
+
+
+def tidy(path: Path) -> Path:
+    """With no `..`, and links as they are."""
+    return Path(os.path.normpath(path))
+
+
+class Inventory:
+    def __init__(self, root: Path) -> None:
+        self.root, self.files = root, visible_files(root)
+        self.folders = functools.cache(self._folders)
+        self.split_of_folder = functools.cache(self._split_of_folder)
+        names = {
+            name for folder in {each.parent for each in self.files} for name in self.folders(folder)
+        }
+        # `harbour_test` is a split only beside such a name as `harbour_train`.
+        self._by_words = len(set(map(folder_names.split_within, names)) - {UNSPLIT}) > 1
+        self._by_stem: dict[str, dict[Path, None]] = {}
+        self.add_images(images_among(self.files))
+
+    def add_images(self, images: Iterable[Path]) -> None:
+        for image in images:
+            self._by_stem.setdefault(image.stem.casefold(), {})[image] = None
+
+    def spelt(self, path: Path) -> Path:
+        """One spelling for each file, however a list or a YAML file reaches it."""
+        whole, root = tidy(path.absolute()), tidy(self.root.absolute())
+        return self.root / whole.relative_to(root) if whole.is_relative_to(root) else whole
+
+    @property
+    def images(self) -> list[Path]:
+        return [image for images in self._by_stem.values() for image in images]
+
+    def _folders(self, folder: Path) -> tuple[str, ...]:
+        """The lower-case names from the root down."""
+        inside = folder.is_relative_to(self.root)
+        parts = folder.relative_to(self.root).parts if inside else folder.parts[-2:]
+        return tuple(part.lower() for part in parts)
+
+    def _split_of_folder(self, folder: Path) -> str:
+        names = self.folders(folder)[::-1]
+        splits = [*map(folder_names.split_named, names)]
+        splits += map(folder_names.split_within, names if self._by_words else ())
+        return next(filter(None, splits), UNSPLIT)
+
+    def image_named(self, name: str, source: Path, split: str) -> Path | None:
+        """The image that the file ``source``, of that split, means by a name or a path."""
+        # This kind of path takes both separators.
+        *folders, last = PureWindowsPath(name).parts or [""]
+        stems = dict.fromkeys((without_image_suffix(last), last))
+        stem = next((each for each in stems if each.casefold() in self._by_stem), None)
+        return None if stem is None else self._nearest(stem, last, folders, source, split)
+
+    def image_beside(self, stem: str, source: Path) -> Path | None:
+        """The image that a label file's own name means."""
+        if stem.casefold() not in self._by_stem:
+            return None
+        return self._nearest(stem, stem, (), source, self.split_of_folder(source.parent))
+
+    def _nearest(
+        self, stem: str, name: str, folders: Sequence[str], source: Path, split: str
+    ) -> Path:
+        images = list(self._by_stem[stem.casefold()])
+        if len(images) == 1:
+            return images[0]
+        own = set(map(folder_names.without_role, self.folders(source.parent)))
+
+        def nearness(image: Path) -> tuple[float, ...]:
+            theirs = self.folders(image.parent)
+            named = [part.lower() for part in reversed(folders)]
+            plain = set(map(folder_names.without_role, theirs))
+            return (
+                sum(takewhile(bool, map(eq, named, reversed(theirs)))),
+                image.name == name,
+                image.stem == stem,
+                bool(split) and self.split_of_folder(image.parent) == split,
+                len((own & plain) - {""}),
+                folder_names.holds_images(theirs),
+                -len((own ^ plain) - {""}),
+            )
+
+        scored = sorted(((nearness(image), image) for image in images), key=lambda each: each[0])
+        best, *tied = [image for score, image in scored if score == scored[-1][0]]
+        for other in tied:
+            if not filecmp.cmp(best, other, shallow=False):
+                raise InputError(
+                    f"{source} may mean {best} or {other}. Rename one, or name the images with "
+                    "their folders."
+                )
+        return best

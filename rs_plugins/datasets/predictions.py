@@ -1,0 +1,104 @@
+"""Reading predictions that are in one of the label formats, on a dataset's images."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from pathlib import Path, PureWindowsPath
+
+import numpy as np
+
+from rs_plugins.datasets.placing import placed
+from rs_plugins.errors import InputError
+from rs_plugins.files.findings import Findings
+from rs_plugins.files.listing import without_image_suffix
+from rs_plugins.files.text import number, read_text
+from rs_plugins.formats.labels import layers, manifest, table, yolo
+from rs_plugins.formats.labels.record import LabelledImage, Labels, classes_of
+from rs_plugins.formats.labels.source import Declared, Source
+from rs_plugins.formats.results.detections import Detections
+from rs_plugins.imagery.georeference import find_georeference
+from rs_plugins.imagery.orientation import Frame
+
+Images = Mapping[str, Path | None]
+
+
+def read_predictions(place: Path, images: Images, findings: Findings) -> Detections | None:
+    """From a file or a folder that `predict` wrote. None if it holds no such files."""
+    files, declared = [place], Declared()
+    if (place / "data.yaml").is_file() and (found := manifest.read_manifest(place / "data.yaml")):
+        files, declared = sorted(place.glob("labels/*.txt")), found.declared
+    elif place.is_dir():
+        files = sorted(
+            each
+            for each in place.iterdir()
+            if each.suffix.lower() in table.SUFFIXES - {".txt", ".xml"}
+        )
+    parts: dict[str, LabelledImage] = {}
+    kinds = {}
+    for path in files:
+        image = images.get(path.stem)
+        source = Source(path, findings, partial(_shown_size, image) if image else None, declared)
+        if kind := table.format_of(source):
+            kinds[path.suffix.lower(), kind.name] = path
+            for name, labels in _in_file(source, kind, images):
+                parts[name] = LabelledImage(name, None, path, labels)
+    if len(kinds) > 1:
+        first, second, *_ = kinds.values()
+        raise InputError(
+            f"{place} holds both {first.name} and {second.name}. Name one file, or move the others."
+        )
+    classes = classes_of(parts.values())
+    return (
+        Detections.of({name: each.objects(classes) for name, each in parts.items()}, classes)
+        if kinds
+        else None
+    )
+
+
+def _shown_size(image: Path) -> tuple[int, int]:
+    return Frame(image).shown
+
+
+def _in_file(source: Source, kind: table.Format, images: Images) -> Iterator[tuple[str, Labels]]:
+    path = source.path
+    if kind is layers.FORMAT:
+        own = {path.stem: images[path.stem]} if path.stem in images else images
+        names = {image: name for name, image in own.items() if image}
+        places = {image: place for image in names if (place := find_georeference(image))}
+        if not places:
+            raise InputError(
+                f"{path} is a map layer. Name the dataset's folder, with its GeoTIFFs."
+            )
+        for layer in layers.read_layers(source):
+            for each, labels in layers.labels_on(layer, places, source.findings).items():
+                yield names[each], labels
+        return
+    for entry in table.read(kind, source):
+        name = path.stem if kind.by_own_name or not entry.image else _name_of(entry.image, images)
+        image = images.get(name)
+        # Our own tables give pixels as they are stored.
+        labels = (
+            placed(entry, Frame(image), path, source.findings)
+            if image and entry.size
+            else entry.labels
+        )
+        scores = path.parent.with_name(yolo.SCORES) / path.name if kind is yolo.FORMAT else None
+        if scores and scores.is_file():
+            values = [number(line) or 0 for line in read_text(scores).split()]
+            if len(values) == len(labels.objects):
+                labels = replace(labels, objects=replace(labels.objects, scores=np.array(values)))
+        yield name, labels
+
+
+def _name_of(given: str, images: Images) -> str:
+    """Images of one name are told apart by their folders."""
+    if given in images:
+        return given
+    *folders, last = PureWindowsPath(given).parts or [""]
+    stem = without_image_suffix(last)
+    options = (
+        "-".join([*folders[start:end], stem])
+        for start in range(len(folders))
+        for end in range(len(folders), start, -1)
+    )
+    return next((each for each in options if each in images), stem)

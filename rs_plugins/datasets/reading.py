@@ -1,0 +1,206 @@
+"""Reads a dataset's labels, in whatever format, paired with its images."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import shapely
+
+from rs_plugins.datasets.claims import Claim, Claims, settled
+from rs_plugins.datasets.dataset import UNSPLIT, Dataset
+from rs_plugins.datasets.declarations import Declarations
+from rs_plugins.datasets.inventory import Inventory
+from rs_plugins.errors import InputError
+from rs_plugins.files.findings import Findings
+from rs_plugins.files.listing import unique_names, visible_files
+from rs_plugins.formats.labels import dota, manifest, table
+from rs_plugins.formats.labels.record import LabelledImage, Labels, class_key, classes_of
+from rs_plugins.geometry.shapes import cross_themselves, untangled
+from rs_plugins.imagery.finding import unread_among
+
+# split -> an image, or where it is missing a stand-in path -> what speaks for it
+Members = dict[str, dict[Path, list[Claim]]]
+
+
+def read_dataset(
+    path: Path,
+    findings: Findings,
+    need_images: bool = True,
+    labels: Path | None = None,
+    protocol: str | None = None,
+) -> Dataset:
+    """Read a folder, a YOLO file, or one label file and the images near it.
+
+    Args:
+        need_images: Otherwise labels whose image is missing are read too.
+        labels: The file or folder to take labels from, even if a model made them.
+        protocol: Chooses among the versions of DOTA's labels.
+    """
+    for each in (path, labels or path):
+        if not each.exists():
+            raise InputError(f"{each} does not exist. Name a folder that holds images and labels.")
+    is_manifest = path.is_file() and path.suffix.lower() in manifest.SUFFIXES
+    root = path if path.is_dir() else path.parent
+    if path.is_file() and not is_manifest and root.absolute().name.lower() == "annotations":
+        root = root.absolute().parent
+    inventory = Inventory(root)
+    named = labels or (None if path.is_dir() or is_manifest else path)
+    named = named and inventory.spelt(named)
+    files = inventory.files if not named else visible_files(named) if named.is_dir() else [named]
+    nearby = list(dict.fromkeys([*files, *inventory.files]))
+    declarations = Declarations(inventory, nearby, path if is_manifest else None, findings)
+    version = protocol.removeprefix("dota-") if protocol in dota.CLASSES else None
+    options = dict(need_images=need_images, trusted=labels is not None)
+    claims = Claims(inventory, declarations, findings, version=version, **options)
+    claims.read(files if named else [*files, *declarations.outside], named in files)
+    if not claims.found and not findings.faults:
+        raise InputError(
+            f"{named or path} holds no label files that belong to images. {table.KNOWN}"
+        )
+    members, origin = _members(inventory, declarations, claims, findings, partial=named in files)
+    for each in unread_among(inventory.files, inventory.images):
+        if each.suffix.lower() not in (*manifest.SUFFIXES, ".labels"):
+            findings.note("Files that are neither images nor labels, left out", each)
+    areas: dict[Path | None, list[Labels]] = {}
+    for claim in claims.areas:
+        areas.setdefault(claim.image, []).append(claim.labels)
+    dataset = Dataset(
+        root,
+        {split: _scenes(each, areas, findings) for split, each in members.items() if each},
+        {
+            each.name: LabelledImage(each.name, None, each.path, each.labels)
+            for each in claims.whole_scenes
+        },
+        list(dict.fromkeys(each.kind.name for each in claims.found if each.labels.classes)),
+        origin,
+    )
+    _note_spellings(dataset.scenes, findings)
+    return dataset
+
+
+def _members(
+    inventory: Inventory, declared: Declarations, claims: Claims, findings: Findings, partial: bool
+) -> tuple[Members, str]:
+    """The images of each split, and where the splits came from. A ``partial`` set is one file's."""
+    members: Members = {}
+    by_image: dict[Path, list[Claim]] = {}
+    labelled = {claim.image for claim in claims.found}
+    for claim in [*claims.found, *(each for each in claims.areas if each.image not in labelled)]:
+        key = claim.image or claim.path.with_name(f"{claim.name.replace('/', '-')}.missing")
+        by_image.setdefault(key, []).append(claim)
+        split = claim.split or inventory.split_of_folder(key.parent)
+        members.setdefault(split, {}).setdefault(key, []).append(claim)
+    quiet = {
+        claim.image.parent
+        for claim in claims.found
+        if claim.image
+        and claim.kind.silence_is_background
+        and not (partial and claim.kind.by_own_name)
+        # A table for one split says nothing of other images that share its folder.
+        and claim.split in (UNSPLIT, inventory.split_of_folder(claim.image.parent))
+    }
+    for image in inventory.images:
+        if image not in by_image and image.parent in quiet:
+            members.setdefault(inventory.split_of_folder(image.parent), {})[image] = []
+    origin = "by the names of folders and files" if set(members) - {UNSPLIT} else "as none is named"
+    if declared.splits and not partial:
+        members, origin = _as_declared(declared, members, by_image, findings), declared.origin
+    elif "train" in members:
+        for image in members.pop(UNSPLIT, ()):
+            findings.note("Images in no split's folder, left out", image)
+    tests = members.get("test", {})
+    # RSOC and ShanghaiTech have only this beside train_data, and report on it.
+    if "val" not in members and any(
+        "test_data" in inventory.folders(each.parent) for each in tests
+    ):
+        members["val"] = members.pop("test")
+    used = {image for each in members.values() for image in each}
+    for image in inventory.images if not partial else ():
+        folders = inventory.folders(image.parent)
+        if image not in used and image not in by_image and "pictures" not in folders:
+            kind = "Test images" if inventory.split_of_folder(image.parent) == "test" else "Images"
+            findings.note(f"{kind} that nothing labels, left out", image)
+    order = ["train", "val", "trainval", "test", UNSPLIT]
+    return {split: members[split] for split in order if split in members}, origin
+
+
+def _as_declared(
+    declared: Declarations,
+    by_folder: Members,
+    by_image: dict[Path, list[Claim]],
+    findings: Findings,
+) -> Members:
+    members: Members = {}
+    for split, images in declared.splits.items():
+        # A test set is often published without its labels.
+        if split == "train" or any(image in by_image for image in images):
+            members[split] = {image: by_image.get(image, []) for image in images}
+    listed = {image for images in declared.splits.values() for image in images}
+    is_whole = bool(declared.manifest and declared.manifest.entries)
+    is_whole = is_whole or bool(declared.splits.keys() & {"train", "trainval"})
+    for split, claimed in by_folder.items():
+        for image, claims in claimed.items():
+            if image in listed:
+                continue
+            if is_whole or split in declared.splits:
+                findings.note("Images in no declared split, left out", image, bool(claims))
+            else:
+                members.setdefault(split, {})[image] = claims
+    return members
+
+
+def _scenes(
+    members: dict[Path, list[Claim]], areas: dict[Path | None, list[Labels]], findings: Findings
+) -> list[LabelledImage]:
+    scenes = []
+    for name, key in sorted(unique_names(members).items()):
+        if not members[key]:
+            findings.note("Images with no labels, taken to show no objects", key)
+            labels = Labels.joined([Labels.of(), *areas.get(key, ())])
+            scenes.append(LabelledImage(name, key, None, labels))
+            continue
+        with findings.catching():
+            claim = settled(members[key])
+            labels = Labels.joined([claim.labels, *areas.get(claim.image, ())])
+            if labels.area is not None:
+                inside = shapely.intersects_xy(labels.area, *labels.objects.centres.T)
+                findings.note("Objects outside the labelled area, left out", name, (~inside).sum())
+                labels = labels.of_rows(inside)
+            scenes.append(LabelledImage(name, claim.image, claim.path, labels))
+    return _tidied(scenes, findings) if scenes else []
+
+
+def _tidied(scenes: list[LabelledImage], findings: Findings) -> list[LabelledImage]:
+    """With every outline clockwise. All at once, since most scenes have few objects."""
+    points = np.concatenate([scene.labels.objects.points for scene in scenes])
+    ends = np.cumsum([len(scene.labels.objects) for scene in scenes])[:-1]
+    crossings, outlines = (np.split(each(points), ends) for each in (cross_themselves, untangled))
+    tidied = []
+    for scene, crossed, corners in zip(scenes, crossings, outlines, strict=True):
+        findings.note(
+            "Objects whose corners crossed, now put in order",
+            scene.label_path,
+            int(crossed.sum()),
+        )
+        labels = replace(scene.labels, objects=scene.labels.objects.at(corners))
+        tidied.append(replace(scene, labels=labels))
+    return tidied
+
+
+def _note_spellings(scenes: Sequence[LabelledImage], findings: Findings) -> None:
+    chosen = {class_key(name): name for name in classes_of(scenes)}
+    for name in sorted({name for scene in scenes for name in scene.labels.classes}):
+        if name != chosen[class_key(name)]:
+            findings.note(
+                "Class names that differ only by case or hyphens, read as one class",
+                f"{name!r} as {chosen[class_key(name)]!r}",
+            )
+
+
+def read_scenes(path: Path, need_images: bool = True) -> list[LabelledImage]:
+    """Every labelled split as one. Oddities are logged."""
+    findings = Findings()
+    scenes = read_dataset(path, findings, need_images).scenes
+    findings.log()
+    return scenes

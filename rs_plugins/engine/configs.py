@@ -1,0 +1,98 @@
+"""Reading a config, and looking into it. Nothing here changes one."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+from mmengine.config import Config, ConfigDict
+
+import rs_plugins
+from rs_plugins.errors import InputError
+
+_OUR_BASES = "rs_plugins::"
+_stock_base_path = Config._get_cfg_path
+
+
+def packaged_configs() -> Path:
+    """Inside the package after a regular install, and beside it in a checkout."""
+    package = Path(rs_plugins.__file__).parent
+    return package / ".mim/configs" if (package / ".mim").is_dir() else package.parent / "configs"
+
+
+def _located(path: str | Path) -> Path:
+    """A file, or else one of ours by its bare name."""
+    if Path(path).is_file():
+        return Path(path)
+    for packaged in packaged_configs().glob("*/*.py"):
+        if str(path) in (packaged.name, packaged.stem):
+            return packaged
+    raise InputError(f"The config {path} does not exist. Ours are in {packaged_configs()}.")
+
+
+def _base_path(base: str, filename: str) -> tuple[str, str | None]:
+    """As MMEngine's, which would also give every part of ours a scope that has no registries."""
+    if not base.startswith(_OUR_BASES):
+        return _stock_base_path(base, filename)
+    return str(packaged_configs() / base.removeprefix(_OUR_BASES)), None
+
+
+def config_file(path: str | Path) -> Config:
+    located = _located(path)
+    try:
+        # MMEngine has no other way in for a package that has no registries.
+        with mock.patch.object(Config, "_get_cfg_path", staticmethod(_base_path)):
+            config = Config.fromfile(located)
+    except (OSError, SyntaxError, ImportError, KeyError, NameError, TypeError) as error:
+        raise InputError(f"The config {path} cannot be read: {error}") from None
+    if "model" not in config:
+        raise InputError(f"The config {path} has no `model`.")
+    return config
+
+
+def nested_dicts(value: Any, skipping: Sequence[str] = ()) -> Iterator[dict[str, Any]]:
+    if isinstance(value, dict):
+        yield value
+        value = [child for key, child in value.items() if key not in skipping]
+    if isinstance(value, list | tuple):
+        for child in value:
+            yield from nested_dicts(child, skipping)
+
+
+def type_of(part: Any) -> str:
+    """Its registered name, without a scope."""
+    kind = part.get("type", "") if isinstance(part, Mapping) else ""
+    return getattr(kind, "__name__", str(kind)).rpartition(".")[2]
+
+
+def parts_in(settings: Any, *types: str) -> list[dict[str, Any]]:
+    return [part for part in nested_dicts(settings) if type_of(part) in types]
+
+
+def dataset_in(loader: Any) -> Any:
+    """The settings of the dataset that reads files, inside any wrappers."""
+    while "dataset" in loader or "datasets" in loader:
+        loader = loader["dataset"] if "dataset" in loader else loader["datasets"][0]
+    return loader
+
+
+def dataset_of(config: Config, phase: str) -> ConfigDict:
+    if not (loader := config.get(f"{phase}_dataloader")):
+        raise InputError(f"The config has no {phase}_dataloader.")
+    return dataset_in(loader)
+
+
+def classes_in(dataset: Mapping[str, Any]) -> list[str]:
+    return as_names(dataset.get("classes") or (dataset.get("metainfo") or {}).get("classes"))
+
+
+def as_names(names: Any) -> list[str]:
+    return [names] if isinstance(names, str) else list(map(str, names or ()))
+
+
+def imports_of(config: Config) -> list[str]:
+    return as_names((config.get("custom_imports") or {}).get("imports"))
+
+
+def scope_of(config: Config) -> str:
+    return config.get("default_scope") or "mmrotate"

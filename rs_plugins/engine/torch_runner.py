@@ -1,0 +1,155 @@
+"""An MMDetection model as a function from tiles to their boxes or densities."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+import torch
+from mmdet.models import BaseDetector, TwoStageDetector
+from mmdet.models.dense_heads.base_dense_head import BaseDenseHead
+from mmdet.structures import DetDataSample
+from mmengine.config import ConfigDict
+from torch import Tensor, nn
+
+from rs_plugins import native
+from rs_plugins.engine import precision
+from rs_plugins.engine.networks import build_network, caps_in
+from rs_plugins.errors import InputError
+from rs_plugins.geometry.objects import Objects
+from rs_plugins.inference.card import DENSITY, ModelCard
+from rs_plugins.inference.model import Model
+from rs_plugins.models.common.boxes import as_quads
+
+MAX_PROPOSALS = 64_000
+# Larger batches are no faster on a CPU.
+_BATCH_PIXELS = {"cpu": 1 << 19, "cuda": 1 << 23}
+# Before NMS, one object takes about this many of a proposal network's places.
+_PROPOSALS_AN_OBJECT = 10
+_CONFIDENT, _PLAUSIBLE = 0.3, 0.05
+
+
+def objects_of(instances: Any) -> Objects:
+    """The record of a model's ``pred_instances``, whatever kind of box it predicts."""
+    columns = (
+        as_quads(instances["bboxes"]).double(),
+        instances["labels"],
+        instances["scores"].double(),
+    )
+    return Objects.of(*(each.cpu().numpy() for each in columns))
+
+
+def as_input(tile: np.ndarray) -> np.ndarray:
+    """MMDetection's pipelines hand on three channels as BGR."""
+    return cv2.cvtColor(tile, cv2.COLOR_RGB2BGR) if tile.shape[2] == 3 else tile.copy()
+
+
+def _warn_of_limit(limit: int) -> None:
+    logging.getLogger(__name__).warning(
+        f"A tile reached this model's limit of {limit} boxes, so objects may be missing. "
+        "Use a smaller --tile-size."
+    )
+
+
+def _has_proposals(network: nn.Module) -> bool:
+    """Whether it is a plain two-stage detector, whose stages can be called one by one."""
+    rpn = getattr(network, "rpn_head", None)
+    plain = getattr(type(network), "predict", None) is TwoStageDetector.predict
+    return plain and getattr(type(rpn), "predict", None) is BaseDenseHead.predict
+
+
+class TorchRunner:
+    """It owns its network. With ``proposals``, the RPN's are reported as one more class."""
+
+    def __init__(
+        self, network: nn.Module, card: ModelCard, device: torch.device, proposals: bool = False
+    ) -> None:
+        if proposals and not _has_proposals(network):
+            raise InputError("rpn_recall needs a model that has an rpn_head.")
+        is_neural = isinstance(network, BaseDetector)
+        self.device = device if is_neural else torch.device("cpu")
+        self.network: Any = network.to(self.device)
+        self.card, self.proposals = card, proposals
+        self.batch_pixels = _BATCH_PIXELS[self.device.type]
+        self.dtype = precision.prepare_for_prediction(network, self.device) if is_neural else None
+        if self.device.type == "cpu":
+            native.keep_freed_memory()
+
+    @torch.no_grad()
+    def __call__(self, tiles: list[np.ndarray]) -> Sequence[Any]:
+        shape = tiles[0].shape[:2]
+        # The model is told of no resizing: MMRotate undoes it wrongly when the two factors differ.
+        about = dict(img_shape=shape, ori_shape=shape, scale_factor=(1.0, 1.0))
+        batch = dict(
+            inputs=[torch.from_numpy(as_input(tile)).permute(2, 0, 1) for tile in tiles],
+            data_samples=[DetDataSample(metainfo=about) for _ in tiles],
+        )
+        try:
+            with torch.autocast(self.device.type, self.dtype or torch.bfloat16, bool(self.dtype)):
+                return self._results(batch)
+        except RuntimeError as error:
+            if isinstance(error, torch.cuda.OutOfMemoryError) or "allocate memory" in str(error):
+                raise MemoryError from None
+            raise
+
+    def _results(self, batch: dict[str, Any]) -> Sequence[Any]:
+        if _has_proposals(self.network):
+            return self._in_two_stages(**self.network.data_preprocessor(batch, False))
+        samples = self.network.test_step(batch)
+        if self.card.kind == DENSITY:
+            return [each.pred_density.cpu().numpy() for each in samples]
+        found = [objects_of(each.pred_instances) for each in samples]
+        # What is left of a cap is a set number of queries or peaks.
+        limit = min(caps_in(getattr(self.network, "test_cfg", None)).values(), default=None)
+        uses_nms = "nms" in (getattr(self.network, "test_cfg", None) or {})
+        if (
+            limit
+            and not uses_nms
+            and any((each.scores >= _PLAUSIBLE).sum() >= limit for each in found)
+        ):
+            _warn_of_limit(limit)
+        return found
+
+    def _in_two_stages(self, inputs: Tensor, data_samples: list[DetDataSample]) -> list[Objects]:
+        """A crowded tile gets more proposals than the config allows."""
+        network, results = self.network, []
+        levels = network.extract_feat(inputs)
+        outputs = network.rpn_head(levels)
+        for index, sample in enumerate(data_samples):
+            own, settings = slice(index, index + 1), ConfigDict(network.rpn_head.test_cfg or {})
+            while True:
+                maps = ([level[own] for level in each] for each in outputs)
+                with torch.autocast(self.device.type, enabled=False):
+                    proposals = network.rpn_head.predict_by_feat(
+                        *maps, batch_img_metas=[sample.metainfo], cfg=settings
+                    )
+                features = tuple(level[own] for level in levels)
+                found = objects_of(network.roi_head.predict(features, proposals, [sample], True)[0])
+                caps = caps_in(settings)
+                cap = min(caps.values(), default=None)
+                if not cap or (found.scores >= _CONFIDENT).sum() * _PROPOSALS_AN_OBJECT <= cap:
+                    break
+                if cap * 4 > MAX_PROPOSALS:
+                    _warn_of_limit(cap)
+                    break
+                settings = ConfigDict({**settings, **{key: 4 * each for key, each in caps.items()}})
+            if self.proposals:
+                offered = objects_of(proposals[0])
+                offered = Objects.of(offered.quads, len(self.card.classes), offered.scores)
+                found = Objects.joined([found, offered])
+            results.append(found)
+        return results
+
+
+def torch_model(
+    card: ModelCard,
+    weights: Mapping[str, Any],
+    device: torch.device,
+    source: Path = Path("the trained network"),
+    proposals: bool = False,
+) -> Model:
+    runner = TorchRunner(build_network(card, weights, source), card, device, proposals)
+    state = source.stat() if source.is_file() else None
+    return Model(card, runner, state and (str(source.resolve()), state.st_size, state.st_mtime_ns))

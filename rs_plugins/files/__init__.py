@@ -1,0 +1,1 @@
+"""Whole-or-nothing output, text, and the limits on both."""

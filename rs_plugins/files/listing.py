@@ -1,0 +1,82 @@
+"""Finding files, and naming them."""
+
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from rs_plugins.errors import InputError
+
+IMAGE_SUFFIXES = frozenset(
+    f".{suffix}"
+    for suffix in (
+        "bmp gif j2k jfif jp2 jpe jpeg jpg pgm png pnm ppm tif tiff gtif gtiff webp vrt "
+        "img ntf nitf nsf pix bil bip bsq asc rst sdat grd rsw kro lan tga sgi mbtiles nc"
+    ).split()
+)
+MAX_FILES = 5_000_000
+MAX_FOLDER_DEPTH = 32
+
+
+def is_image(path: Path) -> bool:
+    return path.suffix.lower() in IMAGE_SUFFIXES
+
+
+def without_image_suffix(name: str) -> str:
+    stem, _, suffix = name.rpartition(".")
+    return stem if stem and f".{suffix.lower()}" in IMAGE_SUFFIXES else name
+
+
+def visible_files(folder: Path) -> list[Path]:
+    """Every file at or below ``folder``, less hidden ones and the litter of archivers."""
+    found: list[Path] = []
+    pending: list[tuple[Path, tuple[Path, ...]]] = [(folder, ())]
+    entries_seen = 0
+    while pending:
+        parent, ancestors = pending.pop()
+        # A link back to a folder above would never end.
+        if (real := parent.resolve()) in ancestors:
+            continue
+        with os.scandir(parent) as entries:
+            for entry in entries:
+                entries_seen += 1
+                if entry.name.startswith((".", "__MACOSX")):
+                    continue
+                if entry.is_dir():
+                    pending.append((parent / entry.name, (*ancestors, real)))
+                else:
+                    found.append(parent / entry.name)
+        if entries_seen > MAX_FILES or len(ancestors) > MAX_FOLDER_DEPTH:
+            raise InputError(
+                f"{folder} holds over {MAX_FILES:,} files, or folders over {MAX_FOLDER_DEPTH} "
+                "deep. Name a folder further in."
+            )
+    return sorted(found, key=str)
+
+
+def unique_names(paths: Iterable[Path]) -> dict[str, Path]:
+    """Files by their names less the suffix, which is how DOTA's files refer to images.
+
+    Where several share one, each is preceded by the folders that tell it apart: ``may-0001``.
+    """
+    groups: dict[str, list[Path]] = {}
+    for path in (paths := list(paths)):
+        if re.search("[\n\r\ud800-\udfff]", str(path)):
+            raise InputError(
+                f"{str(path)!a} has a line break in its name, or is not UTF-8. Rename it."
+            )
+        groups.setdefault(path.stem, []).append(path)
+    names: dict[Path, str] = {}
+    for stem, group in groups.items():
+        if len(group) > 1:
+            group = list({os.path.abspath(path): path for path in group}.values())  # noqa: PTH100
+        folders = [set(path.absolute().parent.parts) for path in group if len(group) > 1]
+        common = set.intersection(*folders) if folders else set()
+        for path in group:
+            own = [part for part in path.absolute().parent.parts if part not in common]
+            names[path] = "-".join([*own, stem]) if folders else stem
+    named: dict[str, Path] = {}
+    for path in filter(names.__contains__, paths):
+        if (first := named.setdefault(names[path], path)) != path:
+            raise InputError(f"{first} and {path} have the same name. Rename one.")
+    return named

@@ -1,0 +1,73 @@
+"""Outputs appear whole or not at all, and only where they were asked for."""
+
+import errno
+import hashlib
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from rs_plugins.errors import InputError
+
+_UNSAFE = re.compile(r'[\x00-\x1f/\\:*?"<>|%]')
+_SCRATCH = ".partial-"
+
+
+def safe_file_name(text: str) -> str:
+    """Percent-encode whatever could make ``text`` a path, or no file name on some system."""
+    return _UNSAFE.sub(lambda match: f"%{ord(match[0]):02X}", text)
+
+
+def refuse_to_replace(paths: Iterable[Path], remedy: str) -> None:
+    for path in paths:
+        if path.exists():
+            raise InputError(f"{path} already exists. {remedy}")
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:24]
+
+
+@contextmanager
+def room_in(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise OSError(f"{folder} is full. Make room, and run this again.") from None
+        raise
+
+
+@contextmanager
+def staged(
+    folder: Path, within: Path | None = None, announce: Callable[[Path, Path], object] | None = None
+) -> Iterator[Path]:
+    """Give a scratch folder whose files move into ``folder`` if the block ends without error.
+
+    It lies ``within`` another folder, if one is given. ``announce`` is told each file and its name.
+    """
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=_SCRATCH, dir=within or folder) as name:
+        scratch = Path(name)
+        with room_in(folder):
+            yield scratch
+            files = [path for path in scratch.rglob("*") if path.is_file()]
+            for file in files:
+                # On disk before it has its name, or a power cut could leave a short file there.
+                with file.open("rb+") as written:
+                    os.fsync(written.fileno())
+                if announce:
+                    announce(file, file.relative_to(scratch))
+        for file in files:
+            target = folder / file.relative_to(scratch)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            file.replace(target)
+
+
+def remove_leftovers(folder: Path) -> None:
+    """The scratch folders of a run that was killed. No other may be writing to ``folder``."""
+    for scratch in folder.glob(f"{_SCRATCH}*"):
+        shutil.rmtree(scratch, ignore_errors=True)

@@ -1,0 +1,104 @@
+"""What the readers of text files share."""
+
+import codecs
+import contextlib
+import json
+from pathlib import Path
+from typing import Any
+from xml.etree.ElementTree import Element, ParseError, fromstring
+
+from rs_plugins.errors import InputError
+
+MAX_TEXT_BYTES = 256 << 20
+# One JSON file holds a whole dataset's labels.
+MAX_JSON_BYTES = 2 << 30
+MAX_XML_BYTES = 512 << 20
+MAX_COORDINATE = 1e9
+
+_SEPARATORS = str.maketrans(',;"', "   ")
+
+
+class Fault(ValueError):
+    """What is wrong with a part of a file, in our own words. The reader adds where."""
+
+
+def check_size(path: Path, limit: int = MAX_TEXT_BYTES) -> None:
+    try:
+        if path.stat().st_size > limit:
+            raise InputError(f"{path}: such a file may hold {limit >> 20} MB at most. Split it.")
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read ({error.strerror}).") from None
+
+
+def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
+    check_size(path, limit)
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InputError(
+            f"{path}, line {line}: this is not UTF-8 text. Save it as UTF-8."
+        ) from None
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read ({error.strerror}).") from None
+
+
+def parse_json(text: str, path: Path, **options: Any) -> Any:
+    try:
+        return json.loads(text, **options)
+    except json.JSONDecodeError as error:
+        raise InputError(
+            f"{path}, line {error.lineno}, column {error.colno}: this is not valid JSON. "
+            "Export it again."
+        ) from None
+    except (RecursionError, ValueError):
+        raise InputError(f"{path} nests too deeply, or holds an endless number.") from None
+
+
+def read_xml(path: Path) -> Element:
+    from defusedxml import DefusedXmlException, ElementTree
+
+    check_size(path, MAX_XML_BYTES)
+    try:
+        content = path.read_bytes().removeprefix(codecs.BOM_UTF8).lstrip() or b"<annotation/>"
+        # The guarded parser is several times as slow, and only a declaration needs it.
+        declares = b"<!" in content or b"\0" in content[:8]
+        return ElementTree.fromstring(content) if declares else fromstring(content)
+    except DefusedXmlException:
+        raise InputError(f"{path} declares XML entities, which are never expanded.") from None
+    except ParseError as error:
+        where = f"{path}, line {error.position[0]}"
+        raise InputError(f"{where}: this is not valid XML. Export it again.") from None
+    except (ValueError, LookupError):
+        raise InputError(f"{path} declares an unknown encoding. Save it as UTF-8.") from None
+
+
+def with_spaces(text: str) -> str:
+    """Commas, semicolons and quotes made spaces, so that ``split`` finds the fields."""
+    return text.translate(_SEPARATORS) if any(mark in text for mark in ',;"') else text
+
+
+def number(text: Any) -> float | None:
+    try:
+        return float(text)
+    except (ValueError, TypeError, OverflowError):
+        return None
+
+
+def coordinates(values: Any) -> list[float]:
+    """Numbers, or a fault that names the first value that is none."""
+    if not isinstance(values, list | tuple):
+        raise Fault(f"{shown(values)} is not a list of coordinates")
+    with contextlib.suppress(ValueError, TypeError, OverflowError):
+        numbers = list(map(float, values))
+        if sum(map(abs, numbers)) <= MAX_COORDINATE:
+            return numbers
+    for value in values:
+        if (parsed := number(value)) is None or not abs(parsed) <= MAX_COORDINATE:
+            raise Fault(f"{shown(value)} is not a coordinate")
+    return numbers
+
+
+def shown(value: Any) -> str:
+    """Enough of a user's value for a message."""
+    return repr(value[:40]) if isinstance(value, str) else repr(value)[:40]

@@ -1,0 +1,1 @@
+"""A module for each label format, and one table of them."""

@@ -1,0 +1,104 @@
+"""COCO's one JSON file for many images, with boxes or outlines."""
+
+import json
+import math
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from rs_plugins.files.text import Fault, coordinates, shown
+from rs_plugins.formats.labels.record import Collector, class_name, is_flagged
+from rs_plugins.formats.labels.source import GENERATOR, Entry, Format, Source, declared_size
+from rs_plugins.geometry.objects import Objects
+
+
+def _read(source: Source) -> Iterator[Entry]:
+    content, source.where = source.json, "its images and categories"
+    classes = {str(each["id"]): class_name(each["name"]) for each in content["categories"]}
+    found = {str(each["id"]): Collector() for each in content["images"]}
+    if len(found) < len(content["images"]):
+        raise Fault("two images have the same id")
+    for position, each in enumerate(content.get("annotations") or (), start=1):
+        source.where = f"annotation {position}"
+        image, category = str(each["image_id"]), str(each["category_id"])
+        if image not in found or category not in classes:
+            raise Fault(f"its image {shown(image)} or category {shown(category)} is not listed")
+        if isinstance(each.get("segmentation"), dict):
+            source.findings.note("Objects given as masks, read as their boxes", source.path)
+        _add(found[image], classes[category], each)
+        found[image].scored(each.get("score"))
+    source.where = "its images"
+    for each in content["images"]:
+        size = declared_size(each.get("width"), each.get("height"))
+        yield Entry(found[str(each["id"])].labels(), each["file_name"].strip(), size)
+
+
+def _add(shapes: Collector, name: str, annotation: dict[str, Any]) -> None:
+    get = annotation.get
+    extras = annotation["attributes"] if isinstance(get("attributes"), dict) else {}
+    ignored = any(map(is_flagged, (get("iscrowd"), get("ignore"), get("difficult"))))
+    ignored = ignored or is_flagged(extras.get("difficult"))
+    # CVAT's, for a box that is stored level.
+    (degrees,) = coordinates([extras.get("rotation") or 0])
+    parts = get("segmentation")
+    if isinstance(parts, list) and any(parts) and not (degrees and get("bbox")):
+        outlines = [
+            coordinates(part) for part in (parts if isinstance(parts[0], list) else [parts])
+        ]
+        if any(len(outline) % 2 for outline in outlines):
+            raise Fault("its outline has an odd number of coordinates")
+        if len(values := [value for outline in outlines for value in outline]) > 4:
+            shapes.outline(name, values, ignored)
+            return
+    box = coordinates(annotation["bbox"])
+    if len(box) != 4:
+        raise Fault(
+            f"its bbox has {len(box)} numbers, and tools disagree on what a fifth means. Give "
+            "`x, y, width, height`, and an oriented box as a `segmentation` of four corners"
+        )
+    x, y, width, height = box
+    shapes.box(name, (x, y, x + width, y + height), ignored, math.radians(degrees))
+
+
+FORMAT = Format(
+    "COCO",
+    (".json",),
+    lambda source: source.has("images", "categories"),
+    _read,
+    by_own_name=False,
+    is_predicted=lambda source: source.json.get("info") == dict(description=GENERATOR),
+)
+
+
+def write(
+    path: Path,
+    images: Sequence[tuple[str, Sequence[int], Objects]],
+    classes: Sequence[str],
+    predicted: bool = False,
+) -> None:
+    """From each image's file name, size and objects. A difficult object is a crowd."""
+    listed: list[dict[str, Any]] = []
+    annotations: list[dict[str, Any]] = []
+    for name, (width, height), objects in images:
+        listed.append(dict(id=len(listed) + 1, file_name=name, width=width, height=height))
+        columns = objects.quads, objects.bounds, objects.areas, objects.labels, objects.difficult
+        for quad, (left, top, right, bottom), area, label, flag, score in zip(
+            *(column.tolist() for column in (*columns, objects.scores)), strict=True
+        ):
+            annotations.append(
+                dict(
+                    id=len(annotations) + 1,
+                    image_id=len(listed),
+                    category_id=label + 1,
+                    bbox=[left, top, right - left, bottom - top],
+                    segmentation=[quad],
+                    area=area,
+                    iscrowd=int(flag),
+                    **(dict(score=score) if predicted else {}),
+                )
+            )
+    categories = [dict(id=label + 1, name=name) for label, name in enumerate(classes)]
+    about = dict(description=GENERATOR) if predicted else {}
+    path.write_text(
+        json.dumps(dict(info=about, images=listed, categories=categories, annotations=annotations))
+    )

@@ -1,0 +1,27 @@
+"""CreateML's JSON: a list of images, with each box by its centre."""
+
+from collections.abc import Iterator
+
+from rs_plugins.files.text import coordinates
+from rs_plugins.formats.labels.record import Collector, class_name
+from rs_plugins.formats.labels.source import Entry, Format, Source
+
+
+def _read(source: Source) -> Iterator[Entry]:
+    for position, image in enumerate(source.json, start=1):
+        source.where, shapes = f"image {position}", Collector()
+        for each in image["annotations"]:
+            box = [each["coordinates"][key] for key in ("x", "y", "width", "height")]
+            x, y, width, height = coordinates(box)
+            bounds = x - width / 2, y - height / 2, x + width / 2, y + height / 2
+            shapes.box(class_name(each["label"]), bounds)
+        yield Entry(shapes.labels(), image["image"].strip())
+
+
+FORMAT = Format(
+    "CreateML",
+    (".json",),
+    lambda source: source.lists("image", "annotations"),
+    _read,
+    by_own_name=False,
+)

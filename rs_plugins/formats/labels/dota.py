@@ -1,0 +1,177 @@
+"""DOTA's label files, class lists and tile names."""
+
+import math
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from rs_plugins.errors import InputError
+from rs_plugins.files.text import (
+    MAX_COORDINATE,
+    Fault,
+    coordinates,
+    number,
+    shown,
+    with_spaces,
+)
+from rs_plugins.formats.labels.record import Labels, class_name
+from rs_plugins.formats.labels.source import Entry, Format
+
+_V1 = (
+    "plane", "baseball-diamond", "bridge", "ground-track-field", "small-vehicle",
+    "large-vehicle", "ship", "tennis-court", "basketball-court", "storage-tank",
+    "soccer-ball-field", "roundabout", "harbor", "swimming-pool", "helicopter",
+)  # fmt: skip
+CLASSES = {
+    "dota-v1.0": _V1,
+    "dota-v1.5": (*_V1, "container-crane"),
+    "dota-v2.0": (*_V1, "container-crane", "airport", "helipad"),
+}
+
+_EXPECTED = "Each line must be `x1 y1 x2 y2 x3 y3 x4 y4 class difficult`, with difficult 0, 1 or 2."
+_HEADER = re.compile(r"([A-Za-z][A-Za-z _-]*):(.*)")
+_EMPTY_FIELD = re.compile(r"[,;][ \t]*[,;][ \t]*[^,; \t\n]")
+_TILE_NAME = re.compile(r"(.+?)__(\d{1,9}(?:\.\d{1,20})?)__(\d{1,9})___(\d{1,9})")
+# The devkit's middle field is a scale, and MMRotate's a window size in pixels.
+_LARGEST_SCALE = 16
+
+
+class Tile(NamedTuple):
+    """A point of the tile is at ``(point + (left, top)) / scale`` in the scene."""
+
+    scene: str
+    left: int = 0
+    top: int = 0
+    scale: float = 1.0
+
+
+def tile_of(name: str) -> Tile:
+    """Read either splitter's tile name. Any other name is that of a whole scene."""
+    if not (parts := _TILE_NAME.fullmatch(name)) or not float(parts[2]):
+        return Tile(name)
+    middle = float(parts[2])
+    return Tile(parts[1], int(parts[3]), int(parts[4]), middle if middle <= _LARGEST_SCALE else 1.0)
+
+
+def read_resolution(path: Path) -> float | None:
+    """The ``gsd:`` of a label file, without reading its objects."""
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        return _take_headers(_rows(with_spaces(file.read(4096))))
+
+
+def _rows(text: str) -> dict[int, list[str]]:
+    return {
+        line: fields
+        for line, words in enumerate(text.split("\n"), start=1)
+        if (fields := words.split(None, 8))
+    }
+
+
+def parse_labels(text: str, path: Path) -> Labels:
+    """One image's labels. Any line that is not a header, a blank or an object is an error."""
+
+    def fault(line: int, cause: object) -> InputError:
+        return InputError(f"{path}, line {line}: {cause}. {_EXPECTED}")
+
+    spaced = with_spaces(text)
+    rows = _rows(spaced)
+    resolution = _take_headers(rows)
+    if spaced is not text and (empty := _EMPTY_FIELD.search(text)):
+        raise fault(text.count("\n", 0, empty.start()) + 1, "one of its fields is empty")
+
+    # A file has few different endings, so each is parsed once.
+    endings: dict[str, tuple[str, float | None]] = {}
+    values: list[float] = []
+    for line, fields in rows.items():
+        try:
+            if len(fields) < 9:
+                raise Fault(f"it has {len(fields)} fields, and needs 9 or 10")
+            try:
+                values += map(float, fields[:8])
+            except ValueError:
+                coordinates(fields[:8])
+            if fields[8] not in endings:
+                endings[fields[8]] = _class_and_flag(fields[8].split())
+        except Fault as cause:
+            raise fault(line, cause) from None
+
+    quads = np.array(values)
+    if not (fine := np.abs(quads) <= MAX_COORDINATE).all():
+        row, column = divmod(int(fine.argmin()), 8)
+        line = list(rows)[row]
+        raise fault(line, f"{shown(rows[line][column])} is not a coordinate")
+    if any(flag is not None for _, flag in endings.values()):
+        # Where other lines end in a flag, `ship yes` is a bad flag, not a class of two words.
+        for ending, (name, flag) in endings.items():
+            if flag is None and " " in name:
+                line = next(line for line, fields in rows.items() if fields[8] == ending)
+                raise fault(line, f"{name!r} has no difficult flag")
+    parsed = [endings[fields[8]] for fields in rows.values()]
+    return Labels.of(
+        quads, [name for name, _ in parsed], [bool(flag) for _, flag in parsed], resolution
+    )
+
+
+def _take_headers(rows: dict[int, list[str]]) -> float | None:
+    """Remove the rows above the first object, and return the ``gsd`` among them."""
+    resolution = None
+    for line in list(rows):
+        joined = " ".join(rows[line])
+        header = _HEADER.fullmatch(joined)
+        # A title, or a spreadsheet's row of column names.
+        if not header and any(number(word) is not None for word in joined.split()):
+            break
+        if header and header[1].strip().lower() == "gsd":
+            # A decimal comma is a space by now.
+            metres = number(header[2].strip().replace(" ", "."))
+            resolution = metres if metres and 0 < metres < math.inf else None
+        elif not header and (line > 3 or (len(rows) == 1 and "x1" not in joined.lower())):
+            break
+        del rows[line]
+    return resolution
+
+
+def _class_and_flag(words: list[str]) -> tuple[str, float | None]:
+    flag = number(words[-1]) if len(words) > 1 else None
+    if flag is not None:
+        if flag not in (0, 1, 2):
+            raise Fault(f"{shown(words[-1])} is not a difficult flag")
+        words.pop()
+    if number(words[0]) is not None and not (len(words) == 1 and words[0].isdigit()):
+        raise Fault(f"the number {words[0][:40]} stands where the class should")
+    return class_name(" ".join(words)), flag
+
+
+# It comes after YOLO in the table, and its own message says best what is wrong with a line.
+FORMAT = Format(
+    "DOTA",
+    (".txt",),
+    lambda source: True,
+    lambda source: [Entry(parse_labels(source.text, source.path))],
+    silence_is_background=True,
+    turned_by_exif=False,
+)
+
+
+def write_labels(path: Path, labels: Labels) -> None:
+    for name in labels.classes:
+        if with_spaces(name) != name or (
+            number(name.split()[0]) is not None and not name.isdigit()
+        ):
+            raise InputError(
+                f"DOTA's format cannot hold the class {name!r}, with its separator or leading "
+                "number. Rename it, or convert to another format."
+            )
+    lines = [f"gsd:{labels.ground_resolution}\n"] if labels.ground_resolution else []
+    lines += [
+        f"{' '.join(f'{value:.10g}' for value in quad)} {name} {flag:d}\n"
+        for quad, name, flag in zip(
+            labels.objects.quads.tolist(),
+            labels.names,
+            labels.objects.difficult.tolist(),
+            strict=True,
+        )
+    ]
+    path.write_text("".join(lines), encoding="utf-8", newline="\n")

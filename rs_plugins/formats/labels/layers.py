@@ -1,0 +1,233 @@
+"""Shapes drawn on a map, in any coordinate system: GeoJSON, GeoPackage and shapefiles."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import orjson
+import shapely
+from shapely.errors import ShapelyError
+
+from rs_plugins.errors import InputError
+from rs_plugins.files.findings import Findings
+from rs_plugins.files.text import Fault
+from rs_plugins.formats.labels.record import (
+    AREA_CLASSES,
+    DEFAULT_CLASS,
+    Collector,
+    Labels,
+    class_key,
+    class_name,
+    is_flagged,
+)
+from rs_plugins.formats.labels.source import GENERATOR, Format, Source
+from rs_plugins.imagery.georeference import LONGITUDE_LATITUDE, Georeference, reprojected
+
+CLASS_FIELDS = ("class", "class_name", "classname", "label", "category", "type", "name")
+MAX_FIELDS = 2000
+# GDAL chooses a driver by content, and some of its drivers follow links to other files and hosts.
+_SIGNATURES = {".gpkg": b"SQLite format 3\0", ".shp": b"\0\0\x27\x0a"}
+
+
+@dataclass(frozen=True)
+class Layer:
+    path: Path
+    name: str
+    geometries: np.ndarray
+    fields: dict[str, Sequence[Any]]
+    crs: str | None
+    """None where the file names none and its numbers are not degrees."""
+    is_marked: bool = False
+
+    def field(self, name: str) -> Sequence[Any] | None:
+        """In any letter case."""
+        return next(
+            (each for key, each in self.fields.items() if key.lower() == name.lower()), None
+        )
+
+    @property
+    def is_predicted(self) -> bool:
+        """By our mark, or by our fields, which outlast a GIS's export."""
+        return self.is_marked or None not in (self.field("score"), self.field("length_m"))
+
+    @property
+    def is_area(self) -> bool:
+        return class_key(self.name).endswith(AREA_CLASSES)
+
+    def in_crs(self, crs: str) -> np.ndarray:
+        source = self.crs or crs
+        try:
+            return shapely.transform(self.geometries, lambda xy: reprojected(xy, source, crs))
+        except InputError as error:
+            raise InputError(f"{self.path}: {error}") from None
+        except ShapelyError:
+            raise InputError(f"{self.path} lies outside its coordinate system.") from None
+
+
+def _geojson(source: Source) -> Layer:
+    content, path = source.json, source.path
+    if isinstance(content, dict) and content.get("type") == "Feature":
+        content = dict(features=[content])
+    features = content.get("features") if isinstance(content, dict) else None
+    if not isinstance(features, list):
+        raise InputError(f"{path} is not GeoJSON: it has no list of `features`.")
+    texts, fields = [], dict[str, list[Any]]()
+    for row, feature in enumerate(features):
+        properties = feature.get("properties") or {} if isinstance(feature, dict) else None
+        if (
+            not isinstance(properties, dict)
+            or "geometry" not in feature
+            or len(fields) > MAX_FIELDS
+        ):
+            raise InputError(
+                f"{path}, feature {row + 1}: it needs a `geometry`, and may have {MAX_FIELDS} "
+                "`properties`. Export it again."
+            )
+        try:
+            texts.append(orjson.dumps(feature["geometry"] or dict(type="Polygon", coordinates=[])))
+        except orjson.JSONEncodeError:
+            texts.append(b"")
+        for key, value in properties.items():
+            if key not in fields:
+                fields[key] = [None] * len(features)
+            fields[key][row] = value
+    shapes = shapely.from_geojson(np.array(texts, object), on_invalid="ignore")
+    for row in np.flatnonzero(shapely.is_missing(shapes)).tolist():
+        try:
+            # More forgiving, of heights and of rings that are left open.
+            shapes[row] = shapely.geometry.shape(features[row]["geometry"])
+            if not np.isfinite(shapely.get_coordinates(shapes[row])).all():
+                raise ValueError
+        except (
+            KeyError,
+            ValueError,
+            TypeError,
+            AttributeError,
+            IndexError,
+            OverflowError,
+            ShapelyError,
+        ):
+            raise InputError(
+                f"{path}, feature {row + 1}: its geometry is not valid. Export it again."
+            ) from None
+    try:
+        crs = str(content["crs"]["properties"]["name"]) if content.get("crs") else None
+    except (KeyError, TypeError):
+        raise InputError(f"{path}: its `crs` has no name. Export it again.") from None
+    if crs is None and np.abs(shapely.get_coordinates(shapes)).max(initial=0) <= 360:
+        crs = LONGITUDE_LATITUDE
+    return Layer(path, path.stem, shapes, dict(fields), crs, content.get("generator") == GENERATOR)
+
+
+def read_layers(source: Source) -> Iterator[Layer]:
+    """Each layer of a GeoPackage, or another file's one."""
+    path = source.path
+    if path.suffix.lower() not in _SIGNATURES:
+        yield _geojson(source)
+        return
+    import pyogrio  # It loads a GDAL of its own, which most runs do not need.
+    from pyogrio.errors import DataLayerError, DataSourceError
+
+    with path.open("rb") as file:
+        if not file.read(16).startswith(_SIGNATURES[path.suffix.lower()]):
+            raise InputError(f"{path} is not a {path.suffix} file inside. Export it again.")
+    try:
+        for name, kind in pyogrio.list_layers(path.absolute()):
+            if kind is not None:
+                about, _, shapes, columns = pyogrio.raw.read(path.absolute(), name, force_2d=True)
+                fields = dict(
+                    zip(about["fields"], (each.tolist() for each in columns), strict=True)
+                )
+                notes = pyogrio.read_info(path.absolute(), name)["layer_metadata"] or {}
+                marked = GENERATOR in notes.values()
+                yield Layer(path, name, shapely.from_wkb(shapes), fields, about["crs"], marked)
+    except (DataSourceError, DataLayerError, ShapelyError):
+        raise InputError(f"{path} is damaged, or lacks its side files. Export it again.") from None
+
+
+def shapes_on(
+    layer: Layer, places: Mapping[Path, Georeference]
+) -> Iterator[tuple[Path, np.ndarray, np.ndarray]]:
+    """Each image that the layer touches, with the rows that touch it and their shapes in pixels."""
+    trees = {
+        crs: shapely.STRtree(layer.in_crs(crs)) for crs in {each.crs for each in places.values()}
+    }
+    for image, place in places.items():
+        tree = trees[place.crs]
+        rows = np.sort(tree.query(shapely.Polygon(place.outline), "intersects"))
+        if len(rows):
+            yield image, rows, shapely.transform(tree.geometries[rows], place.to_pixels)
+
+
+def outlines_of(shapes: np.ndarray) -> list[list[float]]:
+    points, owners = shapely.get_coordinates(shapes, return_index=True)
+    ends, values = (
+        (2 * np.bincount(owners, minlength=len(shapes))).cumsum(),
+        points.ravel().tolist(),
+    )
+    return [values[start:end] for start, end in zip([0, *ends], ends, strict=False)]
+
+
+def labels_on(
+    layer: Layer, places: Mapping[Path, Georeference], findings: Findings
+) -> dict[Path, Labels]:
+    """The share of each image that the layer touches. A feature goes to every image it touches."""
+    own_name = any(image.stem == layer.name for image in places)
+    names = class_names(layer, DEFAULT_CLASS if own_name else layer.name, findings)
+    flags = layer.field("difficult") or [0] * len(names)
+    scores = layer.field("score") or [None] * len(names)
+    is_area = np.array([class_key(name) in AREA_CLASSES for name in names], bool)
+    labels, used = {}, np.zeros(len(names), bool)
+    for image, rows, shapes in shapes_on(layer, places):
+        used[rows], collected = True, Collector()
+        for row, shape, outline in zip(rows.tolist(), shapes, outlines_of(shapes), strict=True):
+            if isinstance(shape, shapely.MultiPoint):
+                for point in zip(outline[::2], outline[1::2], strict=True):
+                    collected.outline(names[row], point, is_flagged(flags[row]))
+            elif not is_area[row]:
+                collected.outline(names[row], outline, is_flagged(flags[row]))
+                collected.scored(scores[row])
+        areas = shapely.make_valid(shapes[is_area[rows]])
+        area = shapely.union_all(areas) if len(areas) else None
+        labels[image] = replace(collected.labels(), area=area)
+    if len(used) and not used.any():
+        raise InputError(
+            f"{layer.path}: none of its features lies on "
+            f"{', '.join(image.stem for image in list(places)[:3])}. Check its coordinate system; "
+            "GeoJSON that names none is longitude, then latitude."
+        )
+    findings.note("Features that are empty or on no image, left out", layer.path, (~used).sum())
+    return labels
+
+
+def class_names(layer: Layer, default: str, findings: Findings) -> list[str]:
+    count = len(layer.geometries)
+    if layer.is_area:
+        return [AREA_CLASSES[0]] * count
+    fields = ((key, layer.field(key)) for key in CLASS_FIELDS)
+    field, values = next(
+        ((key, each) for key, each in fields if each is not None and (key == "class" or any(each))),
+        (None, [default] * count),
+    )
+    if field is None:
+        findings.note(f"Features with no `class` field, read as {default!r}", layer.path, count)
+    names = []
+    for position, value in enumerate(values, start=1):
+        try:
+            names.append(class_name(value))
+        except Fault as fault:
+            raise InputError(f"{layer.path}, feature {position}: {fault} in `{field}`.") from None
+    return names
+
+
+# Its shapes are placed on images by `labels_on`.
+FORMAT = Format(
+    "GeoJSON, GeoPackage or shapefile",
+    (".geojson", ".json", *_SIGNATURES),
+    lambda source: source.path.suffix.lower() in _SIGNATURES or source.has("features"),
+    lambda source: (),
+    by_own_name=False,
+    turned_by_exif=False,
+)

@@ -1,0 +1,108 @@
+"""What a YOLO or Darknet dataset declares: its classes, and the images of each split."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from rs_plugins.errors import InputError
+from rs_plugins.files.text import Fault, number, read_text
+from rs_plugins.formats.labels.record import class_name
+from rs_plugins.formats.labels.source import GENERATOR, Declared
+
+MAX_YAML_BYTES = 1 << 20
+SUFFIXES = (".yaml", ".yml", ".data")
+_SPLITS = dict(train="train", val="val", valid="val", validation="val", test="test")
+
+
+@dataclass(frozen=True)
+class Manifest:
+    path: Path
+    declared: Declared
+    base: str
+    entries: dict[str, list[str]]
+    """For each split, its folders and its lists of images, as they are written."""
+    is_predicted: bool = False
+
+
+def read_manifest(path: Path) -> Manifest | None:
+    """None for a file that is not a dataset's."""
+    if path.stat().st_size > MAX_YAML_BYTES and path.suffix.lower() == ".data":
+        return None
+    text = read_text(path, MAX_YAML_BYTES)
+    if "names" not in text.lower():
+        return None
+    content = _darknet(text) if path.suffix.lower() == ".data" else _yaml(text, path)
+    names = content.get("names")
+    if not isinstance(names, list | dict) and path.suffix.lower() != ".data":
+        return None
+    classes = None
+    if isinstance(names, list | dict):
+        numbered = names.items() if isinstance(names, dict) else enumerate(names)
+        if not all(str(index).isdecimal() for index in (names if isinstance(names, dict) else ())):
+            raise InputError(f"{path}: its `names` must be a list, or be numbered from 0.")
+        try:
+            classes = {int(index): class_name(name) for index, name in numbered}
+        except Fault as fault:
+            raise InputError(f"{path}, in `names`: {fault}.") from None
+    entries: dict[str, list[str]] = {}
+    for key, split in _SPLITS.items():
+        given = content.get(key)
+        for entry in given if isinstance(given, list) else [given]:
+            if isinstance(entry, str) and entry not in ("", "null", "~"):
+                entries.setdefault(split, []).append(entry)
+    shape = content.get("kpt_shape")
+    keypoints = math.prod(number(each) or 0 for each in shape) if isinstance(shape, list) else 0
+    return Manifest(
+        path,
+        Declared(classes, int(keypoints) if 0 < keypoints < 1e6 else 0),
+        base if isinstance(base := content.get("path"), str) else "",
+        entries,
+        content.get("generator") == GENERATOR,
+    )
+
+
+def _yaml(text: str, path: Path) -> dict[str, object]:
+    import yaml
+
+    try:
+        # This loader gives only text, so a class called `no` keeps its name.
+        content = yaml.load(text, yaml.BaseLoader)
+    except (yaml.YAMLError, RecursionError) as error:
+        mark = getattr(error, "problem_mark", None)
+        where = f"{path}, line {mark.line + 1}" if mark else path
+        raise InputError(
+            f"{where}: this is not valid YAML. Check its indents and quotes."
+        ) from None
+    is_table = isinstance(content, dict)
+    return {str(key).lower(): value for key, value in content.items()} if is_table else {}
+
+
+def _darknet(text: str) -> dict[str, object]:
+    pairs = (line.partition("=") for line in text.split("\n"))
+    return {key.strip().lower(): value.strip() for key, _, value in pairs}
+
+
+def is_class_list(path: Path) -> bool:
+    return path.suffix.lower() == ".names" or path.name.lower() in (
+        "classes.txt",
+        "_darknet.labels",
+    )
+
+
+def read_class_list(path: Path) -> dict[int, str]:
+    """A name on each line."""
+    try:
+        return dict(enumerate(map(class_name, filter(str.strip, read_text(path).split("\n")))))
+    except Fault as fault:
+        raise InputError(f"{path}: {fault}.") from None
+
+
+def write_manifest(
+    path: Path, classes: Sequence[str], splits: Sequence[str], predicted: bool = False
+) -> None:
+    import yaml
+
+    content = {split: f"images/{split}" for split in splits} | {"names": dict(enumerate(classes))}
+    content |= dict(generator=GENERATOR) if predicted else {}
+    path.write_text(yaml.safe_dump(content, allow_unicode=True, sort_keys=False), encoding="utf-8")

@@ -1,0 +1,39 @@
+"""Points in RSOC's and ShanghaiTech's MATLAB files."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from rs_plugins.errors import InputError
+from rs_plugins.files.text import check_size, coordinates
+from rs_plugins.formats.labels.record import DEFAULT_CLASS, Labels
+from rs_plugins.formats.labels.source import Entry, Format, Source
+
+
+def _read(source: Source) -> Iterator[Entry]:
+    from scipy.io import loadmat  # Slow to import, and seldom needed.
+
+    check_size(source.path)
+    try:
+        content = loadmat(source.path, variable_names=("center", "image_info"))
+        points = content["center"] if "center" in content else content["image_info"][0, 0][0, 0][0]
+        points = np.asarray(points[0, 0] if points.dtype == object else points, np.float64)
+        points = np.reshape(
+            coordinates(points.ravel().tolist()), (len(points) * bool(points.size), 2)
+        )
+    except Exception:  # A damaged file can fail in any way inside scipy.
+        raise InputError(
+            f"{source.path} cannot be read. It must be a MATLAB 5 to 7 file with x, y rows in "
+            "`center` or `image_info`."
+        ) from None
+    yield Entry(Labels.of(np.tile(points, 4), [DEFAULT_CLASS] * len(points)))
+
+
+FORMAT = Format(
+    "points in a .mat file",
+    (".mat",),
+    lambda source: True,
+    _read,
+    silence_is_background=True,
+    turned_by_exif=False,
+)

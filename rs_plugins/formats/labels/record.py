@@ -1,0 +1,258 @@
+"""The record that every label reader gives."""
+
+import functools
+import math
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import shapely
+from numpy.typing import ArrayLike
+
+from rs_plugins.errors import InputError
+from rs_plugins.files.text import Fault, number, shown
+from rs_plugins.geometry.objects import Objects
+from rs_plugins.geometry.shapes import smallest_rectangles
+
+MAX_CLASS_NAME = 200
+DEFAULT_CLASS = "object"
+# A shape of this class is no object: it says which part of its image has been labelled.
+AREA_CLASSES = ("labelled area", "labeled area")
+
+
+@functools.lru_cache(1 << 16)
+def class_key(name: str) -> str:
+    """Equal for names of one class: letter case, spaces, hyphens and underscores do not count."""
+    return re.sub(r"(?<=\w)[ _-]+(?=\w)", " ", name.replace("_", " ").casefold())
+
+
+def spelt_as(known: Sequence[str], name: str) -> str:
+    """``name`` as it is spelt in ``known``, if it is there."""
+    if name in known:
+        return name
+    return next((each for each in known if class_key(each) == class_key(name)), name)
+
+
+def class_name(value: Any) -> str:
+    """A user's class name with its spaces tidied."""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return _tidy_name(str(value) if isinstance(value, str | int) else "")
+
+
+@functools.lru_cache(1 << 12)
+def _tidy_name(text: str) -> str:
+    name = " ".join(text.split())
+    if not name:
+        raise Fault("it has no class name")
+    if re.search(r"[\x00-\x1f\ud800-\udfff]", name):
+        raise Fault(f"the class {shown(name)} holds a control character")
+    if len(name) > MAX_CLASS_NAME:
+        raise Fault(f"the class {shown(name)} is over {MAX_CLASS_NAME} characters long")
+    return name
+
+
+def is_flagged(value: Any) -> bool:
+    """A difficult flag as XML, JSON or a table holds it."""
+    return bool(value) and str(value).strip().lower() in ("1", "2", "1.0", "2.0", "true", "yes")
+
+
+def _union(shapes: Iterable[Any]) -> Any:
+    present = [each for each in shapes if each is not None]
+    return shapely.union_all(shapely.make_valid(present)) if present else None
+
+
+@dataclass(frozen=True)
+class Labels:
+    """One image's."""
+
+    objects: Objects
+    classes: tuple[str, ...]
+    """The names that ``objects.labels`` index, in order of first use."""
+    ground_resolution: float | None = None
+    """Metres a pixel, where the file gives it."""
+    area: Any = None
+    """A shapely shape, if only that part of the image has been labelled."""
+    holes: Any = None
+    """A shapely shape that has not been."""
+
+    @classmethod
+    def of(
+        cls,
+        quads: ArrayLike = (),
+        names: Iterable[str] = (),
+        difficult: ArrayLike = False,
+        ground_resolution: float | None = None,
+        scores: ArrayLike = 1.0,
+    ) -> "Labels":
+        classes: dict[str, int] = {}
+        numbers = [classes.setdefault(name, len(classes)) for name in names]
+        objects = Objects.of(quads, numbers, scores, difficult)
+        labels = cls(objects, tuple(classes), ground_resolution)
+        marks = [label for name, label in classes.items() if class_key(name) in AREA_CLASSES]
+        if not marks:
+            return labels
+        rows = np.isin(objects.labels, marks)
+        return replace(labels.of_rows(~rows), area=_union(shapely.polygons(objects.points[rows])))
+
+    @classmethod
+    def joined(cls, parts: Sequence["Labels"]) -> "Labels":
+        if len(parts) == 1:
+            return parts[0]
+        objects = Objects.joined([part.objects for part in parts])
+        names = [name for part in parts for name in part.names]
+        return replace(
+            cls.of(objects.quads, names, objects.difficult, parts[0].ground_resolution),
+            area=_union(part.area for part in parts),
+            holes=_union(part.holes for part in parts),
+        )
+
+    @property
+    def names(self) -> list[str]:
+        """Each object's class."""
+        return [self.classes[label] for label in self.objects.labels.tolist()]
+
+    def of_rows(self, rows: np.ndarray) -> "Labels":
+        objects = self.objects[rows]
+        used, labels = np.unique(objects.labels, return_inverse=True)
+        classes = tuple(self.classes[label] for label in used.tolist())
+        return replace(self, objects=replace(objects, labels=labels), classes=classes)
+
+    def moved(self, move: Callable[[np.ndarray], np.ndarray]) -> "Labels":
+        """``move`` takes ``(..., 2)`` points."""
+        area, holes = (each and shapely.transform(each, move) for each in (self.area, self.holes))
+        objects = self.objects.at(move(self.objects.points))
+        return replace(self, objects=objects, area=area, holes=holes)
+
+    def within(self, found: Objects) -> Objects:
+        """Those whose centres lie in the labelled part."""
+        for shape, wanted in ((self.area, True), (self.holes, False)):
+            if shape is not None:
+                found = found[shapely.intersects_xy(shape, *found.centres.T) == wanted]
+        return found
+
+    def labelled_part(self, width: float, height: float) -> Any:
+        """A shapely shape, or None if it is all of the image."""
+        if self.area is None and self.holes is None:
+            return None
+        part = shapely.box(0, 0, width, height) if self.area is None else self.area
+        return part if self.holes is None else part - self.holes
+
+
+class Collector:
+    """Gathers one image's shapes, as plain numbers until the end."""
+
+    def __init__(self) -> None:
+        self._corners: list[float] = []
+        self._names: list[str] = []
+        self._flags: list[bool] = []
+        self._scores: dict[int, float] = {}
+        self._outlines: dict[int, Sequence[float]] = {}
+        self._areas: list[Any] = []
+        self._holes: list[Any] = []
+
+    def outline(self, name: str, values: Sequence[float], difficult: bool = False) -> None:
+        """x, y, x, y and so on. Four corners are kept, and more become their smallest rectangle."""
+        if len(values) % 2 or not values:
+            raise Fault(f"its outline has {len(values)} coordinates")
+        if len(values) == 10 and values[:2] == values[8:]:
+            values = values[:8]
+        if len(values) > 8 and class_key(name) in AREA_CLASSES:
+            self._areas.append(shapely.Polygon(np.reshape(values, (-1, 2))))
+            return
+        if len(values) == 2:
+            values = [*values] * 4
+        elif len(values) != 8:
+            self._outlines[len(self._names)], values = values, [0.0] * 8
+        self._corners += values
+        self._names.append(name)
+        self._flags.append(difficult)
+
+    def box(
+        self, name: str, bounds: Sequence[float], difficult: bool = False, radians: float = 0
+    ) -> None:
+        """Left, top, right and bottom, turned clockwise about their centre."""
+        left, top, right, bottom = bounds
+        corners = [left, top, right, top, right, bottom, left, bottom]
+        if radians:
+            corners = turned(corners, radians, (left + right) / 2, (top + bottom) / 2)
+        self.outline(name, corners, difficult)
+
+    def scored(self, value: Any) -> None:
+        """Gives the last shape a model's score, if the value is one."""
+        if value is not None and (score := number(value)) is not None and math.isfinite(score):
+            self._scores[len(self._names) - 1] = score
+
+    def hole(self, values: Sequence[float]) -> None:
+        if len(values) % 2 or len(values) < 6:
+            raise Fault(f"its outline has {len(values)} coordinates")
+        self._holes.append(shapely.Polygon(np.reshape(values, (-1, 2))))
+
+    def labels(self) -> Labels:
+        quads = np.array(self._corners, np.float64).reshape(-1, 8)
+        if self._outlines:
+            outlines = list(self._outlines.values())
+            quads[list(self._outlines)] = smallest_rectangles(outlines).reshape(-1, 8)
+        scores = [self._scores.get(row, 1.0) for row in range(len(quads))] if self._scores else 1.0
+        labels = Labels.of(quads, self._names, self._flags, scores=scores)
+        return replace(labels, area=_union([labels.area, *self._areas]), holes=_union(self._holes))
+
+
+def turned(corners: Sequence[float], radians: float, x: float, y: float) -> list[float]:
+    """Clockwise on screen, about (x, y)."""
+    cos, sin = math.cos(radians), math.sin(radians)
+    return [
+        value
+        for right, down in zip(corners[::2], corners[1::2], strict=True)
+        for value in (
+            x + (right - x) * cos - (down - y) * sin,
+            y + (right - x) * sin + (down - y) * cos,
+        )
+    ]
+
+
+@dataclass(frozen=True)
+class LabelledImage:
+    name: str
+    image: Path | None
+    """None where labels are read without their images."""
+    label_path: Path | None
+    """None for an image with no labels, which is taken to show no objects."""
+    labels: Labels
+
+    @property
+    def image_path(self) -> Path:
+        if self.image is None:
+            raise InputError(f"{self.label_path} labels the image {self.name}, which is missing.")
+        return self.image
+
+    def only(self, classes: Sequence[str]) -> "LabelledImage":
+        """Without the objects of other classes."""
+        wanted = np.array(
+            [spelt_as(classes, name) in classes for name in self.labels.classes], bool
+        )
+        return replace(self, labels=self.labels.of_rows(wanted[self.labels.objects.labels]))
+
+    def objects(self, classes: Sequence[str]) -> Objects:
+        """The objects, with labels that index ``classes``, however those are spelt."""
+        names = [spelt_as(classes, name) for name in self.labels.classes]
+        for name in names:
+            if name not in classes:
+                raise InputError(
+                    f"{self.label_path}: the class {name!r} is not one of {list(classes)}. "
+                    "Add it to the config's classes, or pass --data to take them from the labels."
+                )
+        return self.labels.objects.relabelled(names, classes)
+
+
+def classes_of(scenes: Iterable[LabelledImage]) -> list[str]:
+    """Sorted. Of a class's spellings, the one that most scenes use stands for all."""
+    uses: dict[str, Counter[str]] = {}
+    for scene in scenes:
+        for name in scene.labels.classes:
+            uses.setdefault(class_key(name), Counter())[name] += 1
+    return sorted(max(sorted(each)[::-1], key=each.__getitem__) for each in uses.values())

@@ -1,0 +1,70 @@
+"""The label formats. The first that recognises a file reads it."""
+
+from rs_plugins.errors import InputError
+from rs_plugins.files.text import Fault
+from rs_plugins.formats.labels import (
+    aihub,
+    coco,
+    createml,
+    cvat,
+    dota,
+    fair1m,
+    hrsc,
+    label_studio,
+    labelme,
+    layers,
+    mat,
+    soda,
+    tables,
+    voc,
+    xview,
+    yolo,
+)
+from rs_plugins.formats.labels.source import Entry, Format, Source
+
+FORMATS = (
+    yolo.FORMAT,
+    dota.FORMAT,
+    cvat.FORMAT,
+    hrsc.FORMAT,
+    fair1m.FORMAT,
+    voc.FORMAT,
+    xview.FORMAT,
+    aihub.FORMAT,
+    layers.FORMAT,
+    labelme.FORMAT,
+    soda.FORMAT,
+    coco.FORMAT,
+    label_studio.FORMAT,
+    createml.FORMAT,
+    tables.BOXES,
+    tables.POINTS,
+    mat.FORMAT,
+)
+SUFFIXES = frozenset(suffix for each in FORMATS for suffix in each.suffixes)
+KNOWN = f"The formats that we read are: {'; '.join(each.name for each in FORMATS)}."
+
+
+def format_of(source: Source) -> Format | None:
+    suffix = source.path.suffix.lower()
+    return next(
+        (each for each in FORMATS if suffix in each.suffixes and each.recognises(source)), None
+    )
+
+
+def unknown(source: Source) -> InputError:
+    return InputError(f"{source.path} is in no label format that we know. {KNOWN}")
+
+
+def read(kind: Format, source: Source) -> list[Entry]:
+    try:
+        return list(kind.read(source))
+    except InputError:
+        raise
+    except Fault as fault:
+        cause = str(fault)
+    except KeyError as missing:
+        cause = f"{str(missing)[:40]} is missing. Export it again"
+    except (ValueError, TypeError, AttributeError, IndexError, OverflowError):
+        cause = f"it is not laid out as {kind.name} is. Export it again"
+    raise InputError(f"{', '.join(filter(None, (str(source.path), source.where)))}: {cause}.")

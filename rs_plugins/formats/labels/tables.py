@@ -1,0 +1,173 @@
+"""CSV files of boxes or of points, for one image or for many."""
+
+import csv
+import io
+import re
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from rs_plugins.errors import InputError
+from rs_plugins.files.text import Fault, coordinates, number
+from rs_plugins.formats.labels.record import DEFAULT_CLASS, Collector, class_name, is_flagged
+from rs_plugins.formats.labels.source import Entry, Format, Source, declared_size
+
+# By a header's letters and digits. The first that is there wins.
+_COLUMNS = dict(
+    image="imagepath image imageid imagename file filename filepath path",
+    label="class classname label category",
+    x="x cx col column xcenter centerx",
+    y="y cy row ycenter centery",
+    xmin="xmin minx left x1",
+    ymin="ymin miny top y1",
+    xmax="xmax maxx right x2",
+    ymax="ymax maxy bottom y2",
+    width="width w boxwidth bboxwidth",
+    height="height h boxheight bboxheight",
+    angle="angle rotation theta",
+    score="score confidence",
+    difficult="difficult",
+    **{f"{axis}{corner}": f"{axis}{corner}" for corner in "1234" for axis in "xy"},
+)
+_CORNERS = tuple(f"{axis}{corner}" for corner in "1234" for axis in "xy")
+_BOUNDS, _SIDES = ("xmin", "ymin", "xmax", "ymax"), ("width", "height")
+_SHAPES = (_CORNERS, _BOUNDS, (*_BOUNDS[:2], *_SIDES), ("x", "y", *_SIDES), ("x", "y"))
+_SEPARATORS = "\t;, "
+_THOUSANDS = re.compile(r"[1-9]\d?,\d{3}")
+_EXPECTED = (
+    "The columns are x and y, or xmin, ymin, xmax and ymax, in pixels, and optionally class and "
+    "image"
+)
+
+
+class Header(NamedTuple):
+    separator: str
+    columns: dict[str, int]
+    shape: tuple[str, ...]
+    line: int
+    length: int
+
+
+def _rows(text: str, separator: str, source: Source) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+    try:
+        for row in reader:
+            if "".join(row).strip():
+                yield reader.line_num, [cell.strip() for cell in row]
+    except csv.Error:
+        raise InputError(
+            f"{source.path}, line {reader.line_num}: this is no row of a table."
+        ) from None
+
+
+def _header(source: Source) -> Header | None:
+    start = source.text.lstrip("\n")[:4096]
+    blank_lines = len(source.text) - len(source.text.lstrip("\n"))
+    for separator in _SEPARATORS:
+        for line, row in list(_rows(start, separator, source))[:4]:
+            names = [re.sub(r"[\W_]", "", cell.lower()) for cell in row]
+            columns = {
+                key: names.index(name)
+                for key, known in _COLUMNS.items()
+                for name in known.split()[::-1]
+                if name in names
+            }
+            for shape in _SHAPES:
+                if columns.keys() >= set(shape):
+                    return Header(separator, columns, shape, line + blank_lines, len(row))
+    return None
+
+
+def _bare_header(source: Source) -> Header:
+    """With no header, the columns are x, y and perhaps a class."""
+    first = source.text.strip().partition("\n")[0]
+    separator = next((mark for mark in _SEPARATORS if mark in first), " ")
+    _, row = next(_rows(first, separator, source), (0, ["", ""]))
+    if len(row) > 3 or (len(row) == 3 and number(row[2]) is not None):
+        raise Fault(f"it needs a header, since its numbers may mean several things. {_EXPECTED}")
+    columns = dict(zip(("x", "y", "label"), range(max(2, len(row))), strict=False))
+    return Header(separator, columns, ("x", "y"), 0, len(columns))
+
+
+def _numbers(cells: list[str]) -> list[float]:
+    if "," not in "".join(cells):
+        return coordinates(cells)
+    if unclear := next(filter(_THOUSANDS.fullmatch, cells), None):
+        raise Fault(f"the comma in {unclear} may mark thousands or decimals")
+    # Any other comma that is still in a field is a decimal one.
+    return coordinates([cell.replace(",", ".") for cell in cells])
+
+
+def _unescaped(cell: str) -> str:
+    """Without the mark that keeps a spreadsheet from running it."""
+    return cell[1:] if cell[:2] in ("'=", "'+", "'-", "'@") else cell
+
+
+def _adder(header: Header) -> Callable[[Collector, str, list[float], bool], None]:
+    if header.shape == _SHAPES[3]:
+        raise Fault(
+            "x, y, width and height are boxes, but x and y may be a corner or the centre. For a "
+            "corner, call them xmin and ymin; or else give xmin, ymin, xmax and ymax"
+        )
+    if "angle" in header.columns and len(header.shape) == 4:
+        raise Fault("its angle may be in degrees or in radians. Give the corners, as x1 to y4")
+    if header.shape == _SHAPES[2]:
+        return lambda shapes, name, box, flag: shapes.box(
+            name, (*box[:2], box[0] + box[2], box[1] + box[3]), flag
+        )
+    return Collector.box if header.shape == _BOUNDS else Collector.outline
+
+
+def _read(source: Source) -> Iterator[Entry]:
+    header = _header(source) or _bare_header(source)
+    columns, add = header.columns, _adder(header)
+    places = [columns[key] for key in header.shape]
+    image, label, flag, score = map(columns.get, ("image", "label", "difficult", "score"))
+    sized = header.shape in _SHAPES[:2] and columns.keys() >= set(_SIDES)
+    found: dict[str | None, Collector] = {} if image is not None else {None: Collector()}
+    sizes, largest = {}, 0.0
+    for line, row in _rows(source.text, header.separator, source):
+        if line <= header.line:
+            continue
+        source.where = f"line {line}"
+        if any(row[header.length :]) or len(row) <= max(*places, image or 0, label or 0):
+            raise Fault(f"it has {len(row)} fields. {_EXPECTED}")
+        row += [""] * (header.length - len(row))
+        name = None if image is None else _unescaped(row[image])
+        shapes = found.get(name) or found.setdefault(name, Collector())
+        cells = [row[place] for place in places]
+        values = _numbers(cells) if any(cells) or image is None else [0.0] * 4
+        # A row with no box, or with zeros, lists an image that shows nothing.
+        if any(values) or len(values) == 2:
+            kind = DEFAULT_CLASS if label is None else class_name(_unescaped(row[label]))
+            add(shapes, kind, values, flag is not None and is_flagged(row[flag]))
+            shapes.scored(None if score is None else row[score])
+            largest = max(largest, *values)
+            size = declared_size(*(row[columns[side]] for side in _SIDES)) if sized else None
+            # Width and height may be the box's own, and not the image's.
+            if size and abs(size[0] - (max(values[::2]) - min(values[::2]))) > 1:
+                sizes[name] = size if header.shape == _BOUNDS else None
+    source.where = ""
+    if 0 < largest <= 1 and len(places) > 2:
+        raise Fault("its boxes are shares of the image. Give them in pixels")
+    for name, shapes in found.items():
+        yield Entry(shapes.labels(), name, sizes.get(name))
+
+
+def _has_boxes(source: Source) -> bool:
+    return bool((header := _header(source)) and len(header.shape) > 2)
+
+
+def _has_points(source: Source) -> bool:
+    """With no header, a file must be named as its image is, and start with a number."""
+    start = source.text.strip()[:1]
+    return bool(_header(source) or (source.shown_size and start in '-+.0123456789"'))
+
+
+def _has_scores(source: Source) -> bool:
+    return bool((header := _header(source)) and "score" in header.columns)
+
+
+BOXES = Format("boxes in a CSV", (".csv",), _has_boxes, _read, False, is_predicted=_has_scores)
+POINTS = Format(
+    "points in a CSV", (".csv",), _has_points, _read, False, True, is_predicted=_has_scores
+)

@@ -1,0 +1,1 @@
+"""Detections, map layers, counts, submissions and pictures."""

@@ -1,0 +1,154 @@
+"""Counts and density maps on disk."""
+
+import csv
+import errno
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import rasterio
+from rasterio.errors import RasterioIOError
+
+from rs_plugins.formats.results.layers import as_text, write_layer
+from rs_plugins.formats.results.pictures import with_texts
+from rs_plugins.geometry.objects import Objects
+from rs_plugins.imagery.georeference import Georeference
+from rs_plugins.imagery.scene import Scene, resized, zoomed_size
+
+MAX_HEAT_MAP_SIDE = 2048
+
+
+def write_counts(
+    path: Path,
+    keys: Sequence[str],
+    rows: Iterable[tuple[Sequence[str], np.ndarray]],
+    classes: Sequence[str],
+) -> None:
+    """A line for each class of each row."""
+    with path.open("w", encoding="utf-8", newline="") as file:
+        table = csv.writer(file)
+        table.writerow([*keys, "class", "count"])
+        for names, counts in rows:
+            table.writerows(
+                [*map(as_text, (*names, name)), f"{round(count, 4):.12g}"]
+                for name, count in zip(classes, counts.tolist(), strict=True)
+            )
+
+
+def write_points(path: Path, objects: Objects, classes: Sequence[str]) -> None:
+    """Each object's centre, in pixels."""
+    columns = objects.centres.round(2), objects.labels, objects.scores
+    with path.open("w", encoding="utf-8", newline="") as file:
+        table = csv.writer(file)
+        table.writerow(["x", "y", "class", "score"])
+        table.writerows(
+            [x, y, as_text(classes[label]), score]
+            for (x, y), label, score in zip(*(each.tolist() for each in columns), strict=True)
+        )
+
+
+def write_zones(
+    path: Path,
+    shapes: np.ndarray,
+    names: Sequence[str],
+    counts: np.ndarray,
+    classes: Sequence[str],
+    crs: str | None,
+) -> None:
+    """A field for each class, and their sum. A zone that is on no image has none."""
+    fields = dict(zone=np.array(names, object), count=counts.sum(axis=1).round(4))
+    taken = {"fid", "geom", *fields}
+    for name, column in zip(classes, counts.T, strict=True):
+        while name.casefold() in taken:
+            name += "_"
+        taken.add(name.casefold())
+        fields[name] = column.round(4)
+    write_layer(path, "zones", shapes, fields, crs)
+
+
+@contextmanager
+def density_geotiff(
+    path: Path, place: Georeference, cell: np.ndarray, shape: Sequence[int], classes: Sequence[str]
+) -> Iterator[Callable[[int, int, np.ndarray], None]]:
+    """Gives a function that writes a piece at a row and column. Each class is a band."""
+    transform = rasterio.Affine(*(place.matrix * (*cell, 1)).ravel())
+    layout = dict(tiled=True, interleave="band", compress="deflate", bigtiff="IF_SAFER")
+    layout |= dict(sparse_ok=True)
+    sums: list[tuple[Any, float]] = []
+    with rasterio.open(
+        path,
+        "w",
+        "GTiff",
+        shape[1],
+        shape[0],
+        len(classes),
+        place.crs,
+        transform,
+        "float32",
+        **layout,
+    ) as file:
+        file.descriptions = tuple(classes)
+
+        def write(row: int, column: int, density: np.ndarray) -> None:
+            _, rows, columns = density.shape
+            window = (row, row + rows), (column, column + columns)
+            if density.any():
+                file.write(density, window=window)
+                sums.append((window, density.sum(dtype=float)))
+
+        yield write
+    # GDAL does not report a disk that filled while it closed the file.
+    if not _holds(path, sums):
+        raise OSError(errno.ENOSPC, f"{path.name} was cut short.")
+
+
+def _holds(path: Path, sums: Sequence[tuple[Any, float]]) -> bool:
+    try:
+        with rasterio.open(path) as file:
+            stored = (file.read(window=window).sum(dtype=float) for window, _ in sums)
+            return np.allclose(list(stored), [total for _, total in sums], rtol=1e-9)
+    except RasterioIOError:
+        return False
+
+
+class HeatMap:
+    """All classes together, over the scene, at a size that can be looked at."""
+
+    def __init__(self, scene: Scene, cell: np.ndarray, shape: Sequence[int]) -> None:
+        self.scene, self.zoom = scene, min(1, MAX_HEAT_MAP_SIDE / max(scene.width, scene.height))
+        # Cells too small to see are added up.
+        self.block = max(1, round(4 / (cell.min() * self.zoom)))
+        self.sides = cell * self.block * self.zoom
+        self.sums = np.zeros([-(-cells // self.block) for cells in shape], np.float32)
+
+    def add(self, row: int, column: int, density: np.ndarray) -> None:
+        total = density.sum(axis=0)
+        rows, columns = np.nonzero(total)
+        np.add.at(
+            self.sums,
+            ((rows + row) // self.block, (columns + column) // self.block),
+            total[rows, columns],
+        )
+
+    def picture(self, counts: np.ndarray, classes: Sequence[str]) -> np.ndarray:
+        import cv2
+
+        width, height = zoomed_size(self.scene.whole, self.zoom)
+        smooth = cv2.GaussianBlur(self.sums, (0, 0), 0.7)
+        size = np.ceil(self.sides * smooth.shape[::-1]).astype(int) + 1
+        heat = resized(smooth, size.tolist())[:height, :width]
+        # The floor keeps an empty scene's noise from glowing.
+        heat = (heat / max(heat.max(), 0.02)) ** 0.7
+        colours = cv2.applyColorMap((255 * heat).astype(np.uint8), cv2.COLORMAP_INFERNO)[..., ::-1]
+        opacity = (3 * heat).clip(max=0.85)[..., None]
+        image = (
+            0.8 * self.scene.picture(zoom=self.zoom) * (1 - opacity) + colours * opacity
+        ).astype(np.uint8)
+        lines = [
+            f"{name}: {count:.1f}"
+            for name, count in zip(classes, counts, strict=True)
+            if count >= 0.5
+        ]
+        return with_texts(image, [(None, line, (255, 255, 255)) for line in lines])

@@ -1,0 +1,175 @@
+"""Detections for a GIS or a spreadsheet: GeoJSON, GeoPackage and CSV."""
+
+import csv
+import io
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import orjson
+import shapely
+from shapely.affinity import translate
+
+from rs_plugins.formats.labels.source import GENERATOR
+from rs_plugins.geometry.objects import Objects
+from rs_plugins.geometry.shapes import signed_areas, untangled
+from rs_plugins.imagery.georeference import Georeference, ellipsoid, reprojected
+
+# About a millimetre.
+_DEGREE_DIGITS = 8
+_MEASURES = ("length_m", "width_m", "heading_deg")
+
+Parts = Sequence[tuple[Objects, Georeference]]
+"""The objects of each of a layer's scenes, and where that lies."""
+
+
+def ground_measures(objects: Objects, place: Georeference) -> dict[str, np.ndarray]:
+    """Length and width on the ellipsoid, and the long axis's bearing from true north, 0 to 180."""
+    points = untangled(objects.points)
+    middles = place.to_degrees((points + np.roll(points, -1, axis=1)) / 2)
+    bearings, _, spans = map(
+        np.array,
+        zip(
+            *(ellipsoid().inv(*middles[:, side].T, *middles[:, side + 2].T) for side in (0, 1)),
+            strict=True,
+        ),
+    )
+    heading = np.where(spans[0] >= spans[1], bearings[0], bearings[1]).round(2) % 180
+    values = spans.max(axis=0), spans.min(axis=0), heading
+    return {name: value.round(3) for name, value in zip(_MEASURES, values, strict=True)}
+
+
+def _attributes(parts: Parts, classes: Sequence[str]) -> dict[str, np.ndarray]:
+    objects = Objects.joined([objects for objects, _ in parts])
+    measures = [ground_measures(*part) for part in parts]
+    return {
+        "class": np.array(classes, object)[objects.labels],
+        "score": objects.scores,
+        **{name: np.concatenate([each[name] for each in measures]) for name in _MEASURES},
+    }
+
+
+def _are_points(parts: Parts) -> bool:
+    return all(objects.are_points for objects, _ in parts if len(objects)) and any(
+        len(objects) for objects, _ in parts
+    )
+
+
+def on_map(parts: Parts, classes: Sequence[str]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """shapely's shapes, in the coordinate system of the first scene, and their fields."""
+    corners = np.concatenate(
+        [
+            reprojected(place.to_map(untangled(objects.points)), place.crs, parts[0][1].crs)
+            for objects, place in parts
+        ]
+    )
+    shapes = (
+        shapely.points(corners[:, 0]) if _are_points(parts) else shapely.polygons(_rings(corners))
+    )
+    return shapes, _attributes(parts, classes)
+
+
+def _rings(corners: np.ndarray) -> np.ndarray:
+    """Closed, and counter-clockwise where y points up."""
+    clockwise = (signed_areas(corners) < 0)[:, None, None]
+    return np.where(clockwise, corners[:, [0, 3, 2, 1, 0]], corners[:, [0, 1, 2, 3, 0]])
+
+
+def write_geojson(path: Path, parts: Parts, classes: Sequence[str]) -> None:
+    """RFC 7946."""
+    corners = np.concatenate([place.to_degrees(untangled(each.points)) for each, place in parts])
+    # Longitudes run on past 180 within an object, and the object starts west of it.
+    longitudes = np.unwrap(corners[..., 0], period=360)
+    west = longitudes.min(axis=1, keepdims=True, initial=np.inf)
+    corners[..., 0] = longitudes - (west + 180) // 360 * 360
+    attributes = _attributes(parts, classes)
+    rings = np.ascontiguousarray(_rings(corners).round(_DEGREE_DIGITS))
+    rows = zip(*(column.tolist() for column in attributes.values()), strict=True)
+    kind, across = "Point" if _are_points(parts) else "Polygon", rings[..., 0].max(axis=1) > 180
+    with path.open("wb") as file:
+        file.write(
+            b'{"type": "FeatureCollection", "generator": "%s", "features": [' % GENERATOR.encode()
+        )
+        for index, (ring, row) in enumerate(zip(rings, rows, strict=True)):
+            plain = dict(type=kind, coordinates=ring[0] if kind == "Point" else [ring])
+            feature = dict(
+                type="Feature",
+                geometry=_cut_at_antimeridian(ring) if across[index] else plain,
+                properties=dict(zip(attributes, row, strict=True)),
+            )
+            file.write(
+                b",\n"[not index :] + orjson.dumps(feature, option=orjson.OPT_SERIALIZE_NUMPY)
+            )
+        file.write(b"\n]}\n")
+
+
+def _cut_at_antimeridian(ring: np.ndarray) -> dict[str, Any]:
+    whole = shapely.make_valid(shapely.Polygon(ring))
+    west, east = (whole & shapely.box(left, -90, left + 360, 90) for left in (-180, 180))
+    parts = shapely.get_parts([west, translate(east, -360)])
+    polygons = [shapely.geometry.polygon.orient(part) for part in parts if part.area]
+    return shapely.geometry.mapping(shapely.MultiPolygon(polygons))
+
+
+def write_geopackage(path: Path, parts: Parts, classes: Sequence[str]) -> None:
+    """In the first raster's own coordinate system."""
+    write_layer(path, "detections", *on_map(parts, classes), parts[0][1].crs)
+
+
+def write_layer(
+    path: Path, name: str, shapes: np.ndarray, fields: Mapping[str, np.ndarray], crs: str | None
+) -> None:
+    """A GeoPackage, marked as a result."""
+    import pyogrio  # It loads a GDAL of its own, which most runs do not need.
+
+    kinds = set(shapely.get_type_id(shapes).tolist())
+    kind = "Point" if kinds == {0} else "Polygon" if kinds <= {3} else "Unknown"
+    # Through memory, since GDAL does not report a full disk, and reads `!` in a path as an archive.
+    content = io.BytesIO()
+    pyogrio.raw.write(
+        content,
+        shapely.to_wkb(shapes),
+        list(fields.values()),
+        list(fields),
+        layer=name,
+        driver="GPKG",
+        geometry_type=kind,
+        crs=crs,
+        layer_metadata=dict(generator=GENERATOR),
+    )
+    path.write_bytes(content.getbuffer())
+
+
+def as_text(cell: str) -> str:
+    """A spreadsheet would run a cell that starts like a formula."""
+    return (
+        f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) or cell[:1] in "\t\r" else cell
+    )
+
+
+def write_csv(
+    path: Path,
+    by_image: Mapping[str, Objects],
+    classes: Sequence[str],
+    places: Mapping[str, Georeference | None],
+) -> None:
+    """Corners in pixels. Where an image has a place, also the centre and size on the ground."""
+    header = ["image", "class", "score", *(f"{axis}{corner}" for corner in "1234" for axis in "xy")]
+    if any(places.values()):
+        header += ["longitude", "latitude", *_MEASURES]
+    names = list(map(as_text, classes))
+    with path.open("w", encoding="utf-8", newline="") as file:
+        table = csv.writer(file)
+        table.writerow(header)
+        for image, objects in by_image.items():
+            numbers = [objects.scores, objects.quads]
+            if place := places.get(image):
+                numbers.append(place.to_degrees(objects.centres).round(_DEGREE_DIGITS))
+                numbers += ground_measures(objects, place).values()
+            values = np.column_stack(numbers)
+            blanks = [""] * (len(header) - 2 - values.shape[1])
+            table.writerows(
+                [as_text(image), names[label], *row.tolist(), *blanks]
+                for label, row in zip(objects.labels.tolist(), values, strict=True)
+            )

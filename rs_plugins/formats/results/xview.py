@@ -1,0 +1,69 @@
+"""xView's detection files, one for each image."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from rs_plugins.errors import InputError
+from rs_plugins.files.listing import unique_names, without_image_suffix
+from rs_plugins.files.text import read_text
+from rs_plugins.formats.labels.record import spelt_as
+from rs_plugins.formats.labels.xview import CLASSES, STRAY_IDS, box_quads
+from rs_plugins.formats.results.detections import Detections, parse_table
+from rs_plugins.geometry.objects import Objects
+
+_EXPECTED = "Each line must be `xmin ymin xmax ymax type_id score`."
+
+
+def type_ids(classes: Sequence[str]) -> np.ndarray:
+    """Of classes called by xView's names or by its numbers."""
+    ids = {key: type_id for type_id, name in CLASSES.items() for key in (name, str(type_id))}
+    for name in classes:
+        if spelt_as(list(ids), name) not in ids:
+            raise InputError(f"xView has no class {name!r}. Choose another --format.")
+    return np.array([ids[spelt_as(list(ids), name)] for name in classes], int)
+
+
+def write_detections(path: Path, objects: Objects, classes: Sequence[str]) -> None:
+    """Best first, which is the order that the official scorer matches in."""
+    objects = objects[objects.scores > 0].best_first()
+    # The scorer stops at a negative coordinate, or a score above 1.
+    columns = (
+        objects.bounds.clip(min=0),
+        type_ids(classes)[objects.labels],
+        objects.scores.clip(max=1),
+    )
+    lines = (
+        f"{' '.join(f'{value:.10g}' for value in box)} {type_id} {score!r}\n"
+        for box, type_id, score in zip(*(column.tolist() for column in columns), strict=True)
+    )
+    path.write_text("".join(lines), newline="\n")
+
+
+def detection_files(folder: Path) -> dict[str, Path]:
+    """The ``<image>.tif.txt`` files, by image name."""
+    named = unique_names(
+        path for path in sorted(folder.glob("[!.]*")) if path.suffix.lower() == ".txt"
+    )
+    return {
+        without_image_suffix(name): path
+        for name, path in named.items()
+        if without_image_suffix(name) != name
+    }
+
+
+def read_detections(files: dict[str, Path]) -> Detections:
+    labels = {type_id: label for label, type_id in enumerate(CLASSES)}
+    found = {}
+    for image, path in files.items():
+        _, table = parse_table(read_text(path), path, 6, _EXPECTED, named=False)
+        table = table[~np.isin(table[:, 4], STRAY_IDS) & (table[:, 5] > 0)]
+        if unknown := set(table[:, 4].tolist()) - labels.keys():
+            raise InputError(
+                f"{path}: {min(unknown):g} is not one of xView's type ids. {_EXPECTED}"
+            )
+        found[image] = Objects.of(
+            box_quads(table[:, :4]), [labels[each] for each in table[:, 4].tolist()], table[:, 5]
+        )
+    return Detections.of(found, list(CLASSES.values()))

@@ -1,0 +1,1 @@
+"""Objects, their shapes and their overlap, on numpy arrays."""

@@ -1,0 +1,128 @@
+"""The one record in which labels and detections travel."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rs_plugins.geometry.shapes import UNIT_CORNERS, signed_areas, untangled, upright_quads
+
+_NAMES = "quads", "labels", "scores", "difficult"
+Kind = TypeVar("Kind", bound="Objects")
+
+
+@dataclass(frozen=True)
+class Objects:
+    """The objects of one image, a row each."""
+
+    quads: np.ndarray
+    """``(N, 8)`` float64 corners in pixels: x1, y1, ..., x4, y4."""
+    labels: np.ndarray
+    """``(N,)`` indices into a list of class names."""
+    scores: np.ndarray
+    """``(N,)`` confidences; 1 for a label."""
+    difficult: np.ndarray
+    """``(N,)`` flags."""
+
+    @classmethod
+    def of(
+        cls,
+        quads: ArrayLike = (),
+        labels: ArrayLike = 0,
+        scores: ArrayLike = 1.0,
+        difficult: ArrayLike = False,
+    ) -> "Objects":
+        """Build the record from anything array-like. A single value stands for every row."""
+        corners = np.asarray(quads, np.float64).reshape(-1, 8)
+        columns = ((labels, np.int64), (scores, np.float64), (difficult, np.bool_))
+        return cls(corners, *(np.full(len(corners), values, dtype) for values, dtype in columns))
+
+    @staticmethod
+    def joined(parts: Sequence["Objects"]) -> "Objects":
+        parts = parts or [Objects.of()]
+        return Objects(
+            *(np.concatenate([getattr(each, name) for each in parts]) for name in _NAMES)
+        )
+
+    @property
+    def columns(self) -> dict[str, np.ndarray]:
+        return {name: getattr(self, name) for name in _NAMES}
+
+    def __len__(self) -> int:
+        return len(self.quads)
+
+    def __getitem__(self: Kind, rows: np.ndarray | slice) -> Kind:
+        return replace(self, **{name: getattr(self, name)[rows] for name in _NAMES})
+
+    @property
+    def points(self) -> np.ndarray:
+        return self.quads.reshape(-1, 4, 2)
+
+    @property
+    def bounds(self) -> np.ndarray:
+        """``(N, 4)``: left, top, right, bottom."""
+        # Far quicker than reducing along a short axis.
+        corners = np.ascontiguousarray(self.points.transpose(1, 0, 2))
+        return np.hstack([corners.min(axis=0), corners.max(axis=0)])
+
+    @property
+    def centres(self) -> np.ndarray:
+        return self.points.mean(axis=1)
+
+    @property
+    def areas(self) -> np.ndarray:
+        return signed_areas(untangled(self.points))
+
+    @property
+    def are_points(self) -> bool:
+        """Labels for counting, with no extent."""
+        return bool(len(self)) and bool((self.points == self.points[:, :1]).all())
+
+    def at(self, corners: np.ndarray) -> "Objects":
+        """The same objects with other corners."""
+        return replace(self, quads=corners.reshape(-1, 8))
+
+    def shifted(self, x: float, y: float) -> "Objects":
+        return self.at(self.points + np.array([x, y]))
+
+    def scaled(self, factors: ArrayLike) -> "Objects":
+        return self.at(self.points * np.asarray(factors))
+
+    def upright(self) -> "Objects":
+        """The horizontal box round each."""
+        return self.at(upright_quads(self.bounds))
+
+    def levelled(self) -> "Objects":
+        """Each turned about its centre to the nearer axis. Unlike ``upright``, it does not grow."""
+        points = untangled(self.points)
+        axes = (points[:, [1, 3]] - points[:, [0, 0]] + points[:, [2, 2]] - points[:, [3, 1]]) / 2
+        first_is_level = np.abs(axes[:, 0, 0] * axes[:, 1, 1]) >= np.abs(
+            axes[:, 0, 1] * axes[:, 1, 0]
+        )
+        sides = np.linalg.norm(axes, axis=2)
+        halves = np.where(first_is_level[:, None], sides, sides[:, ::-1]) / 2
+        return self.at(upright_quads(np.hstack([self.centres - halves, self.centres + halves])))
+
+    def as_points(self) -> "Objects":
+        return self.at(np.tile(self.centres, 4))
+
+    def as_squares(self, side: float) -> "Objects":
+        return self.at(self.centres[:, None] + np.multiply(UNIT_CORNERS, side))
+
+    def best_first(self) -> "Objects":
+        return self[np.argsort(-self.scores, kind="stable")]
+
+    def grouped(self, groups: np.ndarray, count: int) -> list["Objects"]:
+        """One record for each group from 0 to ``count``, with its rows in their order."""
+        ordered = self[np.argsort(groups, kind="stable")]
+        ends = np.bincount(groups, minlength=count).cumsum().tolist()
+        return [ordered[start:end] for start, end in zip([0, *ends], ends, strict=False)]
+
+    def relabelled(self, old: Sequence[str], new: Sequence[str]) -> "Objects":
+        """The same objects, with labels that index ``new`` instead of ``old``."""
+        index_of = {name: index for index, name in enumerate(new)}
+        return replace(
+            self, labels=np.array([index_of[name] for name in old], np.int64)[self.labels]
+        )

@@ -1,0 +1,100 @@
+"""Overlap, NMS and matching of quadrilaterals, by the CPU's kernels."""
+
+import ctypes
+import enum
+import math
+
+import numpy as np
+
+from rs_plugins import native
+
+
+class Geometry(enum.IntEnum):
+    ROTATED = 0
+    QUADRILATERAL = 1
+    LENGTH_INDEPENDENT = 2
+    HORIZONTAL = 3
+
+    @property
+    def columns(self) -> int:
+        return (5, 8, 5, 4)[self]
+
+
+class Divisor(enum.IntEnum):
+    """What the shared area is divided by."""
+
+    UNION = 0
+    FIRST = 1
+    SECOND = 2
+
+
+class MatchAddresses(ctypes.Structure):
+    _fields_ = tuple(
+        (name, ctypes.c_void_p)
+        for name in (
+            "prior_overlap",
+            "prior_object",
+            "object_overlap",
+            "object_prior",
+            "claimed_by",
+        )
+    )
+
+
+def _dense(rows: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(rows, np.float64)
+
+
+def _run(kernel: str, *arguments: np.ndarray | ctypes.Structure | float) -> None:
+    launch = native.Launch(native.default_threads(), native.vector_bits())
+    values = (each.ctypes.data if isinstance(each, np.ndarray) else each for each in arguments)
+    native.call(native.library(), f"rs_cpu_{kernel}", launch, native.FLOAT64, *values)
+
+
+def overlaps(first: np.ndarray, second: np.ndarray, divisor: Divisor = Divisor.UNION) -> np.ndarray:
+    """Of two ``(N, 8)`` arrays, row by row."""
+    if first.shape != second.shape or first.shape[1:] != (8,):
+        raise ValueError(f"The shapes {first.shape} and {second.shape} are not both (N, 8).")
+    out, rows = np.empty(len(first)), len(first)
+    if rows:
+        measure = Geometry.QUADRILATERAL, divisor, True
+        _run("overlaps", *measure, _dense(first), rows, _dense(second), rows, out)
+    return out
+
+
+def survivors(
+    shapes: np.ndarray, scores: np.ndarray, iou_threshold: float, groups: np.ndarray | None = None
+) -> np.ndarray:
+    """The rows that NMS keeps within each group, best first, of quadrilaterals or rotated boxes."""
+    geometry = {8: Geometry.QUADRILATERAL, 5: Geometry.ROTATED}[shapes.shape[1]]
+    groups = np.zeros(len(shapes), np.int64) if groups is None else groups.astype(np.int64)
+    best_first = np.argsort(-scores, kind="stable")
+    by_group = best_first[np.argsort(groups[best_first], kind="stable")]
+    keep, kept = np.ones(len(shapes), bool), np.empty(len(shapes), bool)
+    if len(shapes):
+        ranked = _dense(shapes[by_group]), groups[by_group], len(shapes)
+        _run("nms", geometry, *ranked, float(iou_threshold), 0, keep)
+    kept[by_group] = keep
+    return best_first[kept[best_first]]
+
+
+def best_partners(
+    first: np.ndarray, first_groups: np.ndarray, second: np.ndarray, second_groups: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each of ``first``, the row of ``second`` that it overlaps most, or -1, and the IoU."""
+    if not len(first) or not len(second):
+        return np.full(len(first), -1), np.zeros(len(first))
+    # Each group moves to its own cell of a grid, so that groups cannot touch.
+    groups, cells = np.unique(np.concatenate([first_groups, second_groups]), return_inverse=True)
+    quads = _dense(np.concatenate([first, second]))
+    side = 2 * math.ceil(np.abs(quads[np.isfinite(quads)]).max(initial=0) + 1)
+    quads += np.tile(np.stack(np.divmod(cells, math.isqrt(len(groups)) + 1), axis=1), 4) * side
+    best, partners = np.zeros(len(first)), np.zeros(len(first), np.int64)
+    others_best = np.zeros(len(second))
+    out = MatchAddresses(*(each.ctypes.data for each in (best, partners, others_best)))
+    rows = quads[: len(first)], len(first), quads[len(first) :], len(second)
+    _run("match", Geometry.QUADRILATERAL, Divisor.UNION, *rows, math.inf, out)
+    # Measured again where they really are, since moving them rounded their corners.
+    touching, iou = best > 0, np.zeros(len(first))
+    iou[touching] = overlaps(first[touching], second[partners[touching]])
+    return np.where(touching, partners, -1), iou

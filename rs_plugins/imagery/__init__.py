@@ -1,0 +1,1 @@
+"""Scenes: windows, valid pixels, bands, radiometry, georeferencing and mosaics."""

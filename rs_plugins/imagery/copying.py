@@ -1,0 +1,59 @@
+"""Copies of images that stand on their own."""
+
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rs_plugins.imagery.opening import has_header, open_file, reading
+from rs_plugins.imagery.raster import open_raster
+from rs_plugins.imagery.scene import inside_shape
+
+_SIDE_FILES = (".aux.xml", ".msk")
+_WORLD_FILES = (".tfw", ".jgw", ".pgw", ".j2w", ".wld")
+_ROWS_AT_ONCE = 256
+
+
+def copy_image(
+    image: Path, folder: Path, name: str, part: Callable[[int, int], Any] | None = None
+) -> Path:
+    """With its side files. ``part`` gives, for the image's size, the only shape to keep."""
+    if part or image.suffix.lower() == ".vrt" or has_header(image):
+        return _as_geotiff(image, folder / f"{name}.tif", part)
+    copy = folder / f"{name}{image.suffix}"
+    pairs = [(Path(f"{image}{each}"), Path(f"{copy}{each}")) for each in ("", *_SIDE_FILES)]
+    pairs += [(image.with_suffix(each), copy.with_suffix(each)) for each in _WORLD_FILES]
+    for source, target in pairs:
+        if source.exists():
+            shutil.copyfile(source, target)
+    return copy
+
+
+def _as_geotiff(image: Path, copy: Path, part: Callable[[int, int], Any] | None) -> Path:
+    import rasterio
+
+    with open_raster(image) as raster, open_file(image, side_files=True) as notes, reading(copy):
+        width, height, bands = raster.width, raster.height, range(1, notes.count + 1)
+        shape = part and part(width, height)
+        about = dict(crs=notes.crs, transform=notes.transform, nodata=notes.nodata)
+        layout = dict(dtype=raster.dtype, tiled=True, compress="deflate", bigtiff="IF_SAFER")
+        with (
+            rasterio.Env(GDAL_TIFF_INTERNAL_MASK=True),
+            rasterio.open(copy, "w", "GTiff", width, height, len(bands), **about, **layout) as file,
+        ):
+            if raster.palette is None:
+                file.colorinterp = notes.colorinterp
+            else:
+                file.write_colormap(1, notes.colormap(1))
+            file.descriptions = notes.descriptions
+            for top in range(0, height, _ROWS_AT_ONCE):
+                window = 0, top, width, min(top + _ROWS_AT_ONCE, height)
+                values, rows = raster.values(bands, window), ((top, window[3]), (0, width))
+                valid = raster.mask(window) if raster.has_mask else np.ones(values.shape[1:], bool)
+                if shape is not None:
+                    valid &= inside_shape(shape, window)
+                file.write(values * valid, window=rows)
+                file.write_mask(valid, window=rows)
+    return copy

@@ -1,0 +1,120 @@
+"""All that prediction needs but the weights."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from rs_plugins.errors import InputError
+from rs_plugins.scenes.preprocessing import Preprocessing
+
+FORMAT_VERSION = 2
+MAX_CONFIG_DEPTH = 32
+MAX_CONFIG_VALUES = 100_000
+# For a class that validation gave no threshold.
+DEFAULT_THRESHOLD = 0.5
+BOXES, POINTS, DENSITY = KINDS = "boxes", "points", "density"
+ACCELERATE = "rs_plugins.accelerate"
+# These fetch or unpickle other files, and the weights are in the model's own.
+_WEIGHT_SOURCES = ("init_cfg", "pretrained", "checkpoint_path")
+# In DOTA, the one often fills most of the other.
+_USUALLY_NESTED = (("ground-track-field", "soccer-ball-field"),)
+
+
+@dataclass(frozen=True)
+class ModelCard:
+    classes: Sequence[str]
+    model: Mapping[str, Any] = field(default_factory=dict)
+    """The network's config."""
+    scope: str = "mmrotate"
+    imports: Sequence[str] = ()
+    """The modules that the config imported."""
+    kind: str = BOXES
+    preprocessing: Preprocessing = field(default_factory=Preprocessing)
+    ground_resolution: float | None = None
+    """The training images' median, in metres a pixel, where it was known."""
+    score_thresholds: Mapping[str, float] = field(default_factory=dict)
+    upright: bool = False
+    """Whether it learnt from horizontal boxes."""
+    nested_classes: Sequence[Sequence[str]] = _USUALLY_NESTED
+    """Pairs of classes whose labels lie on one another."""
+    object_length: float | None = None
+    """That of the larger objects, in the network's pixels."""
+    stride: int = 8
+    """Of a density's cells."""
+    density_floors: Sequence[float] | None = None
+    """For each class, the least that an object's surroundings must hold for it to count."""
+    density_gains: Sequence[float] | None = None
+
+    def __post_init__(self) -> None:
+        if self.kind not in KINDS or not all(isinstance(name, str) for name in self.classes):
+            raise InputError(f"its kind must be one of {KINDS}, and its classes be text")
+
+    @property
+    def thresholds(self) -> dict[str, float]:
+        return {name: self.score_thresholds.get(name, DEFAULT_THRESHOLD) for name in self.classes}
+
+    def as_data(self) -> dict[str, Any]:
+        """In built-in types."""
+        data = {**vars(self), "preprocessing": asdict(self.preprocessing)}
+        return plain(dict(data, classes=list(self.classes), format_version=FORMAT_VERSION))
+
+    @classmethod
+    def from_data(cls, data: Mapping[str, Any], source: object) -> "ModelCard":
+        """Of any released format version."""
+        version = data.get("format_version")
+        if not isinstance(version, int):
+            raise InputError(
+                f"{source} is not an rs-plugins model. Use the model.pth that training left, or "
+                "give this checkpoint's config with --config."
+            )
+        if version > FORMAT_VERSION:
+            raise InputError(
+                f"{source} has format version {version}, from a newer release. Upgrade rs-plugins."
+            )
+        try:
+            entries = plain({key: data[key] for key in data if key != "format_version"})
+            if version == 1:
+                entries = _from_version_1(entries)
+            return cls(**entries | dict(preprocessing=Preprocessing(**entries["preprocessing"])))
+        except InputError as fault:
+            raise InputError(f"{source} is not a valid model file: {fault}.") from None
+        except (KeyError, TypeError, ValueError, AttributeError):
+            raise InputError(f"{source} is not a valid model file. Copy it again.") from None
+
+
+def traits_of(model: Mapping[str, Any]) -> dict[str, Any]:
+    """The entries of a card that its network's config decides."""
+    head = model.get("density_head")
+    return dict(kind=DENSITY, stride=head.get("stride", 8)) if head else {}
+
+
+def _from_version_1(entries: dict[str, Any]) -> dict[str, Any]:
+    """Such a model saw 8-bit pixels, and its bands had numbers but no names."""
+    return entries | traits_of(entries["model"])
+
+
+def plain(config: Any) -> Any:
+    """A copy in built-in types, without the entries that name other weights."""
+    budget = iter(range(MAX_CONFIG_VALUES))
+
+    def copy(value: Any, depth: int) -> Any:
+        if depth > MAX_CONFIG_DEPTH or next(budget, None) is None:
+            raise InputError(
+                f"a config may nest {MAX_CONFIG_DEPTH} deep and hold {MAX_CONFIG_VALUES} values"
+            )
+        if isinstance(value, Mapping):
+            return {
+                key: copy(child, depth + 1)
+                for key, child in value.items()
+                if key not in _WEIGHT_SOURCES or isinstance(child, float)
+            }
+        if isinstance(value, list | tuple | range):
+            kind = tuple if isinstance(value, tuple) else list
+            return kind(copy(child, depth + 1) for child in value)
+        if value is None or type(value) in (bool, int, float, str):
+            return value
+        raise InputError(
+            f"a model's config must be plain data, and this one holds a {type(value).__name__}"
+        )
+
+    return copy(config, 0)

@@ -1,0 +1,99 @@
+"""Training a model that is boosted, not descended: it needs no optimiser and no runner."""
+
+import functools
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from mmengine.config import Config
+from mmengine.registry import METRICS, MODELS
+
+from rs_plugins.engine.checkpoints import load_weights, read_checkpoint, write_checkpoint
+from rs_plugins.engine.images import TrainingImage
+from rs_plugins.engine.loop import scored
+from rs_plugins.engine.runner import CHECKPOINT_VERSION
+from rs_plugins.engine.torch_runner import torch_model
+from rs_plugins.errors import InputError
+from rs_plugins.formats.labels.record import LabelledImage
+from rs_plugins.geometry.objects import Objects
+from rs_plugins.inference.card import ModelCard
+from rs_plugins.inference.validation import results_on
+from rs_plugins.models.orsim.detector import ORSIm
+from rs_plugins.models.orsim.training import (
+    ClassTrainer,
+    Recipe,
+    Tile,
+    check_examples,
+    fit_calibration,
+)
+from rs_plugins.scenes.sampling import inside
+from rs_plugins.scenes.tiling import tile_cores, tile_windows
+from rs_plugins.training.descent import Outcome
+from rs_plugins.training.plan import TrainingPlan
+
+CHECKPOINT = "classes_done.pth"
+
+
+def _tiles(scene: LabelledImage, card: ModelCard, squaring: tuple[float, float]) -> list[Tile]:
+    """Each object is an example in one tile. In the others it only keeps negatives away."""
+    classes, settings = card.classes, card.preprocessing
+    image = TrainingImage.of(scene.image_path, settings.band_choice, None, settings.levels, True)
+    windows = tile_windows(image.size, settings.tiling, squaring)
+    part = scene.labels.labelled_part(*image.size)
+    image = replace(image, part=part, is_copied=image.is_copied and len(windows) > 1)
+    objects, tiles = scene.objects(classes), []
+    for window, core in zip(windows, tile_cores(windows), strict=True):
+        bounds = objects.bounds
+        seen = objects[((bounds[:, 2:] > window[:2]) & (bounds[:, :2] < window[2:])).all(axis=1)]
+        seen = replace(seen, difficult=seen.difficult | ~inside(seen.centres, core))
+        read = functools.partial(image.read, window.tolist(), squaring)
+        tiles.append(Tile(read, seen.shifted(*-window[:2]).scaled(squaring)))
+    return tiles
+
+
+def boost(plan: TrainingPlan, config: Config, folder: Path, resume: bool) -> Outcome:
+    weights = _fit(plan, config, folder, resume).state_dict()
+    model, metric = (
+        torch_model(plan.card, weights, torch.device("cpu")),
+        METRICS.build(config.val_evaluator),
+    )
+    metric.know_scenes(plan.dataset.whole_scenes)
+    scenes = plan.dataset.splits["val"]
+    scored(model, scenes, results_on(model, scenes), plan.card.classes, metric)
+    return Outcome(plan.card, weights, metric.report, np.empty(0), 0)
+
+
+def _fit(plan: TrainingPlan, config: Config, folder: Path, resume: bool) -> ORSIm:
+    """One class after another. Each finished class is saved, for ``resume``."""
+    classes, recipe, looks = list(plan.card.classes), Recipe(**config.boosting), plan.dataset.looks
+    if plan.card.preprocessing.band_choice.channels != 3:
+        raise InputError("ORSIm reads three bands or one. Choose them with --bands.")
+    tiles = [
+        tile
+        for scene in plan.dataset.splits["train"]
+        for tile in _tiles(scene, plan.card, getattr(looks[scene.image].place, "squaring", (1, 1)))
+    ]
+    check_examples(Objects.joined([tile.objects for tile in tiles]), classes)
+    model, seed, path = (
+        MODELS.build(config.model),
+        config.get("randomness", {}).get("seed") or 0,
+        folder / CHECKPOINT,
+    )
+    done = 0
+    if resume and path.exists():
+        saved = read_checkpoint(path)
+        if saved.get("checkpoint_version") != CHECKPOINT_VERSION or saved.get("classes") != classes:
+            raise InputError(
+                f"{path} is of other classes or another version. Use another --work-dir."
+            )
+        load_weights(model, saved["state_dict"], path)
+        done = saved["done"]
+    else:
+        fit_calibration(model, tiles, np.random.default_rng(seed))
+    for label in range(done, len(classes)):
+        rng = np.random.default_rng([seed, label])
+        ClassTrainer(model, label, tiles, recipe, rng).fit(classes[label])
+        state = dict(classes=classes, done=label + 1, state_dict=model.state_dict())
+        write_checkpoint(path, dict(checkpoint_version=CHECKPOINT_VERSION, **state))
+    return model

@@ -1,0 +1,99 @@
+"""The images that a run learns from and is scored on."""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from mmengine.config import Config
+
+from rs_plugins.datasets.dataset import Dataset
+from rs_plugins.datasets.reading import read_dataset
+from rs_plugins.datasets.survey import for_training, look_at
+from rs_plugins.engine import configs
+from rs_plugins.errors import InputError
+from rs_plugins.files.findings import Findings
+from rs_plugins.formats.labels.record import LabelledImage, classes_of, spelt_as
+
+
+def _root_of(config: Config, phase: str, data: Path | None) -> Path:
+    settings = configs.dataset_of(config, phase)
+    if data is None and configs.type_of(settings) != "SceneDataset":
+        raise InputError(f"The config's {phase} dataset is not a SceneDataset. Pass --data DIR.")
+    if not (root := data or settings.get("data_root")):
+        raise InputError(
+            "This config names no dataset. Pass --data DIR, a folder of images and labels."
+        )
+    return Path(root)
+
+
+def _reader(
+    config: Config, phase: str, labels: Path | None, findings: Findings
+) -> Callable[[Path], Dataset]:
+    evaluator = config.get(f"{phase}_evaluator")
+    protocol = evaluator.get("protocol") if isinstance(evaluator, dict) else None
+    return functools.cache(
+        lambda root: read_dataset(root, findings, labels=labels, protocol=protocol)
+    )
+
+
+def _only(config: Config, phase: str) -> list[str]:
+    wanted = config.get("classes") if "boosting" in config else None
+    return configs.as_names(wanted or configs.dataset_of(config, phase).get("only"))
+
+
+def _narrowed(scenes: Sequence[LabelledImage], only: Sequence[str]) -> list[LabelledImage]:
+    return [scene.only(only) if only else scene for scene in scenes]
+
+
+def training_data(
+    config: Config, data: Path | None, labels: Path | None, trainval: bool, findings: Findings
+) -> Dataset:
+    """With ``train`` and ``val``, every image of which has been read through."""
+    read, parts = _reader(config, "val", labels, findings), {}
+    roots = {phase: _root_of(config, phase, data) for phase in ("train", "val")}
+    dataset = read(roots["train"])
+    if shared := roots["train"] == roots["val"]:
+        dataset = dataset.with_validation()
+    for phase, root in roots.items():
+        split = configs.dataset_of(config, phase).get("split") or (phase if shared else None)
+        trainval = trainval or split == "trainval"
+        source = dataset if shared else read(root)
+        parts[phase] = source.named(phase if split == "trainval" else split, phase == "val")
+    known = classes_of(parts["train"])
+    for name in _only(config, "train"):
+        if spelt_as(known, name) not in known:
+            raise InputError(f"The labels have no class {name!r}. Theirs are {', '.join(known)}.")
+    splits = {phase: _narrowed(scenes, _only(config, phase)) for phase, scenes in parts.items()}
+    splits |= {"test": list(dataset.splits["test"])} if "test" in dataset.splits else {}
+    dataset = replace(dataset, splits=splits, whole_scenes=read(roots["val"]).whole_scenes)
+    if not shared:
+        dataset = replace(dataset, splits_from="as the config names them")
+    dataset = for_training(
+        replace(dataset, looks=look_at(dataset.scenes, findings)), findings, trainval
+    )
+    if not classes_of(dataset.splits["train"]):
+        raise InputError(f"The labels in {dataset.root} hold no objects to learn.")
+    return dataset
+
+
+def test_phase(config: Config, data: Path | None) -> str:
+    """``test`` where the config has a dataloader for it that can be used, and otherwise ``val``."""
+    loader = config.get("test_dataloader")
+    return "test" if loader and (data or configs.dataset_in(loader).get("data_root")) else "val"
+
+
+def testing_data(
+    config: Config, data: Path | None, labels: Path | None, split: str | None, findings: Findings
+) -> tuple[Dataset, list[LabelledImage]]:
+    phase = test_phase(config, data)
+    settings = configs.dataset_of(config, phase)
+    dataset = _reader(config, phase, labels, findings)(_root_of(config, phase, data))
+    split = split or settings.get("split") or ("val" if data else None)
+    if split == "val" and list(dataset.splits) == ["test"]:
+        split = "test"
+    scenes = _narrowed(dataset.named(split, for_testing=True), _only(config, phase))
+    indices = settings.get("indices")
+    if isinstance(indices, int):
+        return dataset, scenes[:indices] if indices >= 0 else scenes[indices:]
+    return dataset, scenes if indices is None else [scenes[index] for index in indices]

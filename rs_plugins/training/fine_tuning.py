@@ -1,0 +1,88 @@
+"""Starting from a trained model, for other classes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from mmengine.registry import MODELS, DefaultScope
+from torch import Tensor, nn
+
+from rs_plugins.engine.checkpoints import load_weights, read_checkpoint
+from rs_plugins.engine.model_file import stored_card
+from rs_plugins.engine.networks import fitted_config, widen_first_convolution, widened
+from rs_plugins.errors import InputError
+from rs_plugins.formats.labels.record import spelt_as
+from rs_plugins.inference.card import ModelCard, plain
+from rs_plugins.progress import say
+
+
+class StartingPoint:
+    def __init__(self, path: Path) -> None:
+        content = read_checkpoint(path)
+        self.path, self.weights = path, content.get("state_dict", content)
+        if (card := stored_card(content, path)) is None:
+            raise InputError(f"{path} does not name its classes. Start from a model.pth.")
+        self.card = card
+
+    def filler(self, card: ModelCard) -> Callable[[nn.Module], None]:
+        # What grows with one more class is the classes' own.
+        with DefaultScope.overwrite_default_scope(card.scope):
+            wider = MODELS.build(fitted_config(plain(card.model), len(card.classes) + 1))
+        widen_first_convolution(wider, card.preprocessing.band_choice)
+        shapes = {name: tensor.shape for name, tensor in wider.state_dict().items()}
+        bands = card.preprocessing.band_choice
+        names = list(bands.names or [None] * bands.channels)
+        return _Filler(
+            self.path, self.weights, list(self.card.classes), list(card.classes), shapes, names
+        )
+
+
+@dataclass(frozen=True)
+class _Filler:
+    """Outputs for a class that both models have keep their weights."""
+
+    path: Path
+    weights: dict[str, Any]
+    old: list[str]
+    new: list[str]
+    wider_shapes: dict[str, torch.Size]
+    band_names: list[str | None]
+
+    def __call__(self, model: nn.Module) -> None:
+        names = [spelt_as(self.old, name) for name in self.new]
+        shared = {new: self.old.index(name) for new, name in enumerate(names) if name in self.old}
+        weights = dict(self.weights)
+        for name, fresh in model.state_dict().items():
+            if fresh.shape != self.wider_shapes[name] and name in weights:
+                weights[name] = self._by_class(name, fresh.cpu().clone(), shared)
+            elif (
+                fresh.ndim == 4
+                and name in weights
+                and weights[name].shape[1] == 3 != fresh.shape[1]
+            ):
+                weights[name] = widened(weights[name], self.band_names)
+        load_weights(model, weights, self.path)
+        say(f"Starting from {self.path}, which knows {len(shared)} of the {len(self.new)} classes.")
+
+    def _by_class(self, name: str, fresh: Tensor, shared: dict[int, int]) -> Tensor:
+        stored, old, new = self.weights[name], len(self.old), len(self.new)
+        per_class = self.wider_shapes[name][0] - len(fresh)
+        if per_class < 1 or stored.shape != (
+            len(fresh) + per_class * (old - new),
+            *fresh.shape[1:],
+        ):
+            return stored
+
+        def rows(label: int, count: int) -> Tensor:
+            # Scores run anchor by anchor, and boxes class by class.
+            if "reg" in name.rsplit(".", 2)[-2]:
+                return label * per_class + torch.arange(per_class)
+            return label + torch.arange(per_class) * (len(fresh) // per_class - new + count)
+
+        # What is left over is the background, which comes last.
+        background = len(fresh) // per_class > new
+        for target, source in (shared | ({new: old} if background else {})).items():
+            fresh[rows(target, new)] = stored[rows(source, old)].to(fresh.dtype)
+        return fresh

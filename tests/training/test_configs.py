@@ -1,0 +1,54 @@
+import shutil
+
+import pytest
+import timm
+import torch
+from mmengine.registry import MODELS
+
+from rs_plugins.engine import configs
+from rs_plugins.formats.labels.dota import CLASSES
+from rs_plugins.geometry.objects import Objects
+from rs_plugins.geometry.shapes import box_corners
+from rs_plugins.training.fitting import choose_scale
+from rs_plugins.training.options import read_config
+from tests import stock
+from tests.plans import planned
+
+
+def test_a_stock_config_still_learns_from_difficult_objects(tiny_data, tmp_path):
+    data = shutil.copytree(tiny_data, tmp_path / "data")
+    (data / "train/labelTxt/blank.txt").write_text("0 0 9 0 9 9 0 9 ship 1")
+    config = stock.small_config(tmp_path, stock.ORIENTED_RCNN)
+    sample = planned(config, data)[1].get_data_info(0)
+    assert sample["img_id"] == "blank"
+    assert [each["ignore_flag"] for each in sample["instances"]] == [0]
+
+
+@pytest.mark.parametrize(
+    ("sides", "expected"),
+    [
+        ([(40, 12)], (1, 224)),
+        ([(448, 200), (60, 30)], (0.5, 224)),
+        ([(448, 200), (20, 8)], (0.75, 320)),
+        ([(900, 400), (12, 6)], (1, 384)),
+        ([(5, 2.5)], (2, 224)),
+    ],
+    ids=["as it is", "shrunk", "as far as the small allow", "tiled", "enlarged"],
+)
+def test_the_objects_choose_the_scale(sides, expected):
+    objects = Objects.of([box_corners(0, 0, *each, 0) for each in sides], range(len(sides)))
+    assert choose_scale(objects, 224) == expected
+
+
+def test_the_competition_recipe_has_its_sixteen_classes_and_three_scales():
+    config = read_config(configs.packaged_configs() / "ape/ape_x101_pafpn_ms_18e_dota15.py")
+    assert (
+        configs.classes_in(configs.dataset_of(config, "train"))
+        == configs.classes_in(configs.dataset_of(config, "val"))
+        == list(CLASSES["dota-v1.5"])
+    )
+    assert len(configs.dataset_of(config, "train").scales) == 3
+    with torch.device("meta"):
+        backbone = MODELS.build(config.model.backbone)
+        published = timm.create_model("resnext101_32x4d").state_dict()
+    assert all(published[name].shape == each.shape for name, each in backbone.state_dict().items())
