@@ -1,5 +1,6 @@
 """Telling the user what is going on, on standard error."""
 
+import gc
 import logging
 import sys
 import time
@@ -85,9 +86,14 @@ def import_quietly(*names: str) -> None:
         loggers.MMLogger.get_current_instance()
     disabled = logging.root.manager.disable
     logging.disable(logging.WARNING)
+    # The collector would spend a fifth of the time looking through objects that are to stay.
+    was_collecting = gc.isenabled()
+    gc.disable()
     try:
         with redirect_stdout(None):
             for name in names:
                 import_module(name)
     finally:
         logging.disable(disabled)
+        if was_collecting:
+            gc.enable()

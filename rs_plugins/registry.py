@@ -12,19 +12,23 @@ from typing import Any
 # registry -> name -> the module under rs_plugins that defines it
 NAMES = {
     "MODELS": {
+        "AlignedRPNHead": "models.ape.aligned_rpn",
         "APECascadeRoIHead": "models.ape.roi_head",
         "APERPNHead": "models.ape.rpn_head",
         "DensityCounter": "models.aspdnet.counter",
         "DensityHead": "models.aspdnet.head",
         "DFSLayer": "models.dfsnet.layers",
         "DFSRefineHead": "models.dfsnet.heads",
+        "FastHead": "models.fast.head",
         "FastRoIExtractor": "models.rfl.faster_rcnn",
         "FoldedResNet": "models.common.folded_resnet",
         "HorizontalToOrientedHead": "models.dfsnet.heads",
         "ORSIm": "models.orsim.detector",
+        "QualityCascadeRoIHead": "models.ape.quality_head",
         "ReceptiveFieldAdaptiveModule": "models.dfsnet.layers",
         "ReceptiveFieldAdaptiveNeck": "models.dfsnet.layers",
         "ReducedFocalLoss": "models.rfl.loss",
+        "SumNeck": "models.fast.neck",
         "TimmBackbone": "models.common.timm_backbone",
         "VGG16Features": "models.aspdnet.counter",
     },
@@ -40,6 +44,7 @@ NAMES = {
     "TRANSFORMS": {
         "HideIgnored": "engine.transforms",
         "LoadScene": "engine.transforms",
+        "PasteObjects": "engine.pasting",
         "RandomUndersample": "engine.undersampling",
         "RandomView": "engine.transforms",
     },
@@ -48,7 +53,9 @@ NAMES = {
         "PointMetric": "engine.point_metric",
         "SceneMetric": "engine.metric",
     },
+    "HOOKS": {"AverageWeightsHook": "engine.averaging"},
     "LOOPS": {"SceneLoop": "engine.loop"},
+    "OPTIMIZERS": {"MuonAdamW": "engine.muon"},
     "OPTIM_WRAPPERS": {
         "AutoAmpOptimWrapper": "engine.precision",
         "CpuAmpOptimWrapper": "engine.precision",
@@ -60,8 +67,13 @@ def _builder(name: str, module: str) -> Callable[..., Any]:
     def build(*args: Any, **kwargs: Any) -> Any:
         return getattr(import_module(f"rs_plugins.{module}"), name)(*args, **kwargs)
 
-    build.__name__ = build.__qualname__ = name
-    return build
+    # MMEngine gives an optimiser its weights under the name of its first argument.
+    def build_optimiser(params: Any, **kwargs: Any) -> Any:
+        return build(params, **kwargs)
+
+    builder: Callable[..., Any] = build_optimiser if name in NAMES["OPTIMIZERS"] else build
+    builder.__name__ = builder.__qualname__ = name
+    return builder
 
 
 def register_all() -> None:

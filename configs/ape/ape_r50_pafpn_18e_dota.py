@@ -7,6 +7,7 @@ tiles.pipeline[1].flip_prob = 0
 train_dataloader = dict(
     dataset=dict(_delete_=True, type="ClassBalancedDataset", oversample_thr=0.1, dataset=tiles)
 )
+val_cfg = test_cfg = dict(preprocessing=dict(tile_size=1024, tile_overlap=256))
 
 train_cfg = dict(type="EpochBasedTrainLoop", max_epochs=18, val_interval=6)
 optim_wrapper = dict(

@@ -12,6 +12,8 @@ train_dataloader = dict(
         data_root=root,
         split="train",
         tile_size=256,
+        # Nine crops of an image, and their mirror images.
+        times=18 / 4,
         pipeline=[
             dict(type="LoadScene"),
             dict(type="mmdet.RandomFlip", prob=0.5),

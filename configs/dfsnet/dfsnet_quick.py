@@ -1,5 +1,5 @@
 # DFSNet for two CPU cores: rs-plugins train configs/dfsnet/dfsnet_quick.py --data DIR
-_base_ = ["../_base_/dfsnet_model.py", "../_base_/quick.py"]
+_base_ = ["../_base_/dfsnet_model.py", "../_base_/quick_oriented.py"]
 
 # P2-P5 instead of P3-P7: images are not enlarged, so small objects need the finer level.
 strides = [4, 8, 16, 32]

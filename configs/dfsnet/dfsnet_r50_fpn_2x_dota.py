@@ -1,7 +1,9 @@
 # The paper's DOTA-v1.0 recipe.
 _base_ = ["../_base_/dfsnet_model.py", "../_base_/dota.py", "../_base_/runtime.py"]
 
+_base_.train_dataloader.dataset.pipeline[1].quarter_turns = False
 train_dataloader = dict(batch_size=4)
+val_cfg = test_cfg = dict(preprocessing=dict(tile_size=1024, tile_overlap=256))
 train_cfg = dict(type="EpochBasedTrainLoop", max_epochs=24, val_interval=6)
 optim_wrapper = dict(
     type="OptimWrapper",

@@ -1,6 +1,7 @@
 """Finds what is missing from this environment, or broken, and says how to mend it."""
 
 import os
+import warnings
 from importlib import import_module
 from typing import Any
 
@@ -34,6 +35,8 @@ _IMPORTS = (
     "mmcv.ops",
     "mmdet.models",
     "mmrotate.models",
+    "mmrotate.datasets",
+    "mmrotate.evaluation",
 )
 # a telling part of the error -> the cause and the cure
 _KNOWN_FAULTS = {
@@ -94,6 +97,8 @@ def load(module: str) -> Any:
     # that the awaited thread needs. It reads this when torch is first imported.
     if "OMP_WAIT_POLICY" not in os.environ:
         os.environ.setdefault("GOMP_SPINCOUNT", "1000")
+    # The stack's warnings about its own code, which no user can act on.
+    warnings.filterwarnings("ignore", r"DeprecationWarning: |torch\.meshgrid|The ``build_")
     if problem := first_problem():
         raise InstallError(problem)
     return import_module(f"rs_plugins.{module}")

@@ -14,8 +14,10 @@ from rs_plugins.cli import (
     count,
     demo,
     env,
+    export,
     merge,
     predict,
+    review,
     score,
     submit,
     test,
@@ -25,7 +27,10 @@ from rs_plugins.errors import RsPluginsError
 
 COMMANDS = {
     module.__name__.rpartition(".")[2]: module
-    for module in (demo, train, test, predict, count, merge, score, submit, check, convert, env)
+    for module in (
+        *(demo, check, train, test, predict, count, review, export),
+        *(merge, score, submit, convert, env),
+    )
 }
 # It comes in several builds that overwrite one another, so a plain install picks none.
 LEFT_TO_THE_USER = {"cv2": "opencv-python-headless"}

@@ -53,6 +53,7 @@ class SceneDataset(BaseDataset):
         scales: Every scene is tiled at each of these magnifications.
         max_repeats: A tile is a sample once for every two of its objects, up to this many times.
             Crowded tiles hold most of the hard objects, and a small view shows only part of one.
+        times: An epoch has so many times its samples, which need not be a whole number.
         balance: The tiles of a class that is in a smaller share of the samples than this are
             repeated, by the square root of its shortfall.
         background: The share of samples that are empty tiles, drawn afresh each time. By default
@@ -85,10 +86,15 @@ class SceneDataset(BaseDataset):
         point_side: float | None = None,
         preprocessing: Mapping[str, Any] | None = None,
         source: Dataset | None = None,
+        times: float = 1,
         **kwargs: Any,
     ) -> None:
-        if not (scales and min(scales) > 0 and 0 <= (background or 0) < 1 and 0 <= balance <= 1):
-            raise InputError("SceneDataset needs positive scales, and shares between 0 and 1.")
+        if not (
+            scales and min(*scales, times) > 0 and 0 <= (background or 0) < 1 and 0 <= balance <= 1
+        ):
+            raise InputError(
+                "SceneDataset needs positive scales and times, and shares from 0 to 1."
+            )
         findings = Findings()
         self.source = source or read_dataset(Path(data_root), findings)
         scenes = self.source.named(split, kwargs.get("test_mode", False))
@@ -98,7 +104,7 @@ class SceneDataset(BaseDataset):
         self.tiling = tile_size and Tiling(tile_size, tile_overlap, whole_size or 0).checked()
         self.preprocessing = Preprocessing(**(preprocessing or {}))
         self.max_repeats, self.balance, self.background = max_repeats, balance, background
-        self.bands, self.scales = bands, scales
+        self.bands, self.scales, self.times = bands, scales, times
         self.ignore_difficult, self.upright = ignore_difficult, upright
         named = as_names(classes or only or (metainfo or {}).get("classes"))
         self.classes = tuple(named or classes_of(self.source.scenes))
@@ -139,9 +145,8 @@ class SceneDataset(BaseDataset):
                 )
         self._tiles = tiles
         self._empty_tiles = np.flatnonzero([not len(tile.labels) for tile in tiles])
-        settings = (
-            (1, 0, None) if self.test_mode else (self.max_repeats, self.balance, self.background)
-        )
+        settings = self.max_repeats, self.balance, self.background, self.times
+        settings = (1, 0, None, 1) if self.test_mode else settings
         samples = np.repeat(np.arange(len(tiles)), sampling.repeats(tiles, *settings))
         return [dict(tile=tile, scene=tiles[tile].scene) for tile in samples.tolist()]
 

@@ -1,5 +1,6 @@
 """Reading a training image's tiles, many times over."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,9 @@ from rs_plugins.imagery.bands import Bands, Choice
 from rs_plugins.imagery.radiometry import Radiometry
 from rs_plugins.imagery.raster import Window, open_raster
 from rs_plugins.imagery.reading import Reading
-from rs_plugins.imagery.scene import PartOfScene, RasterScene, Scene
+from rs_plugins.imagery.scene import PartOfScene, RasterScene, Scene, resized, zoomed_size
+
+_LARGEST_KEPT = 1 << 23
 
 
 class Memory(dict[object, np.ndarray]):
@@ -21,9 +24,11 @@ class Memory(dict[object, np.ndarray]):
         super().__init__()
         self.room = room
 
+    def has_room(self, size: Sequence[int]) -> bool:
+        return size[0] * size[1] <= min(_LARGEST_KEPT, self.room // 4)
+
     def keep(self, key: object, pixels: np.ndarray) -> np.ndarray:
-        if pixels.nbytes <= self.room:
-            self[key], self.room = pixels, self.room - pixels.nbytes
+        self[key], self.room = pixels, self.room - pixels.nbytes
         return pixels
 
 
@@ -53,13 +58,22 @@ class TrainingImage:
 
     def read(self, window: Window | None = None, zoom: Any = 1.0) -> np.ndarray:
         """The result is shared, and must not be changed."""
-        if self.memory is None or (window and tuple(window) != (0, 0, *self.size)):
+        whole = (0, 0, *self.size)
+        left, top, right, bottom = window = tuple(window or whole)
+        if self.memory is None or self.is_copied:
             return self._read(window, zoom)
-        key = self.path, tuple(np.ravel(zoom))
-        known = self.memory.get(key)
-        return self.memory.keep(key, self._read(window, zoom)) if known is None else known
+        # A tile falls somewhere new each time, so its image is kept as it is stored.
+        kept_at = zoom if window == whole else 1.0
+        key = self.path, tuple(np.ravel(kept_at))
+        if (known := self.memory.get(key)) is None:
+            if not self.memory.has_room(zoomed_size(whole, kept_at)):
+                return self._read(window, zoom)
+            known = self.memory.keep(key, self._read(whole, kept_at))
+        if window == whole:
+            return known
+        return resized(known[top:bottom, left:right], zoomed_size(window, zoom))
 
-    def _read(self, window: Window | None, zoom: Any) -> np.ndarray:
+    def _read(self, window: Window, zoom: Any) -> np.ndarray:
         def of(scene: Scene) -> np.ndarray:
             scene = scene if self.part is None else PartOfScene(scene, self.part)
             return scene.pixels(window, zoom).values

@@ -97,8 +97,8 @@ class SceneLoop(ValLoop):
         model = torch_model(self.card, network.state_dict(), device, proposals=proposals)
         self.metric.know_scenes(dataset.source.whole_scenes)
         scenes, team = dataset.chosen_scenes(), TorchTeam()
-        if self.card.kind == DENSITY and self.phase == "val":
-            model = calibrated(model, dataset.source, team)
+        if self.card.kind == DENSITY and self.phase == "val" and "train" in dataset.source.splits:
+            model = calibrated(model, dataset.source.splits["train"], team)
             self.card = model.card
         results = results_on(model, scenes, dataset.bands, team)
         metrics = scored(model, scenes, results, dataset.classes, self.metric, dataset.bands)

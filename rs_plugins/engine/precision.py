@@ -33,6 +33,25 @@ def _float32_outputs(model: nn.Module) -> None:
             module.register_forward_hook(widened)
 
 
+def _float32_wide_filters(model: nn.Module) -> None:
+    """On a CPU, the gradient of a wide depthwise filter is up to 15 times slower in bfloat16."""
+    switch = torch.autocast("cpu", enabled=False)
+
+    def before(module: nn.Module, inputs: Any) -> Tensor:
+        switch.__enter__()
+        return inputs[0].float()
+
+    def after(module: nn.Module, inputs: Any, output: Tensor) -> Tensor:
+        switch.__exit__(None, None, None)
+        return output.bfloat16()
+
+    for each in model.modules():
+        is_wide = isinstance(each, nn.Conv2d) and each.kernel_size[0] > 3
+        if is_wide and each.groups == each.in_channels != 1:
+            each.register_forward_pre_hook(before)
+            each.register_forward_hook(after)
+
+
 def prefer_channels_last(model: nn.Module) -> None:
     if not uses_mmcv_ops(model):
         for module in model.modules():
@@ -49,11 +68,18 @@ def half_type(device: torch.device) -> torch.dtype | None:
     return torch.bfloat16 if torch.cuda.get_device_capability(device) >= (8, 0) else torch.float16
 
 
+def predicts_in_half(model: nn.Module) -> bool:
+    """Only our own heads are known to keep positions exact in it, and only wide layers gain."""
+    modules = list(model.modules())
+    is_ours = any(getattr(each, "keeps_positions_exact", False) for each in modules)
+    is_wide = any(isinstance(each, nn.Conv2d) and each.out_channels > 64 for each in modules)
+    return is_ours and is_wide and not uses_mmcv_ops(model)
+
+
 def prepare_for_prediction(model: nn.Module, device: torch.device) -> torch.dtype | None:
-    """Returns the type to run in. Only our own heads are known to keep positions exact in it."""
+    """Returns the type to run in."""
     prefer_channels_last(model)
-    is_ours = any(getattr(module, "keeps_positions_exact", False) for module in model.modules())
-    dtype = half_type(device) if is_ours and not uses_mmcv_ops(model) else None
+    dtype = half_type(device) if predicts_in_half(model) else None
     if dtype:
         _float32_outputs(model)
     return dtype
@@ -81,6 +107,8 @@ class CpuAmpOptimWrapper(OptimWrapper):
         self._fuse_adam()
         if self.dtype:
             _float32_outputs(model)
+        if self.dtype and device.type == "cpu":
+            _float32_wide_filters(model)
 
     @contextmanager
     def optim_context(self, model: nn.Module) -> Iterator[None]:

@@ -2,7 +2,6 @@
 
 import atexit
 import os
-import re
 from collections.abc import Mapping
 from datetime import timedelta
 from typing import Any
@@ -14,6 +13,7 @@ from torch import distributed
 from rs_plugins import native
 from rs_plugins.errors import InputError, InstallError
 from rs_plugins.inference.running import Team
+from rs_plugins.inference.runtimes import device_name
 
 # One process may spend hours longer on its scenes than the others do.
 _PATIENCE = timedelta(days=7)
@@ -21,13 +21,7 @@ _PATIENCE = timedelta(days=7)
 
 def chosen_device(name: str | None) -> torch.device:
     """By default ``RS_PLUGINS_DEVICE``, or else this process's GPU if there is one."""
-    name = (
-        name
-        or os.environ.get("RS_PLUGINS_DEVICE")
-        or ("cuda" if torch.cuda.is_available() else "cpu")
-    )
-    if not re.fullmatch(r"cpu|cuda(:\d+)?", str(name)):
-        raise InputError(f"The device must be cpu, cuda or cuda:N, not {name!r}.")
+    name = device_name(name) or ("cuda" if torch.cuda.is_available() else "cpu")
     device = torch.device(name)
     if device.type == "cpu":
         return device

@@ -34,7 +34,13 @@ from rs_plugins.inference.card import ModelCard
 CHECKPOINT_VERSION = 1
 LAST_CHECKPOINT = "last_checkpoint"
 # Warnings of MMEngine's that say nothing about the run.
-_CHATTER = ("Failed to search registry", '"FileClient"', '"HardDiskBackend"', "Advance dataloader")
+_CHATTER = (
+    "Failed to search registry",
+    '"FileClient"',
+    '"HardDiskBackend"',
+    "Advance dataloader",
+    "is skipped since",
+)
 
 
 class _Quiet(logging.Filter):

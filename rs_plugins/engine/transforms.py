@@ -35,10 +35,18 @@ class LoadScene(BaseTransform):
 
     Of a ``SceneDataset``'s sample it loads just the tile. An object that is mostly cut off by the
     tile's edge is marked as ignored.
+
+    Args:
+        enlarge: Otherwise an enlargement is left to ``RandomView``, which resamples anyway.
     """
+
+    def __init__(self, enlarge: bool = True) -> None:
+        self.enlarge = enlarge
 
     def transform(self, results: dict[str, Any]) -> dict[str, Any]:
         window, zoom = results.pop("window", None), results.pop("zoom", 1.0)
+        if not self.enlarge and np.min(zoom) > 1:
+            results["enlargement"], zoom = np.min(zoom), np.divide(zoom, np.min(zoom))
         source = results.pop("image", None)
         source = source or TrainingImage.of(Path(results["img_path"]), Bands(), None, None, False)
         tile = source.read(window, zoom)
@@ -79,12 +87,14 @@ class RandomView(BaseTransform):
         zoom: The range of magnifications, drawn evenly on a log scale.
         zoom_prob: The chance of zooming at all. Resampling smooths noise, and prediction does none.
         flip_prob: The chance of a mirror image.
+        quarter_turns: Turn by a random multiple of 90 degrees.
         any_angle_prob: The chance of turning by any angle instead of by quarter turns.
         object_prob: The chance of placing the view on an object instead of anywhere.
         gain: The range of factors on brightness.
         tilt: Degrees to turn by instead, with the chance ``tilt_prob``.
         upright: Give the horizontal box round each object, cut to the view.
         point_side: Give a level square of this side round each object's centre.
+        rarity: Views favour rare classes: an object's weight is its class's count to minus this.
     """
 
     def __init__(
@@ -100,13 +110,16 @@ class RandomView(BaseTransform):
         tilt_prob: float = 0.0,
         upright: bool = False,
         point_side: float | None = None,
+        rarity: float = 0.0,
+        quarter_turns: bool = True,
     ) -> None:
         if size < 1 or min(*zoom, *gain) <= 0:
             raise InputError("RandomView needs a positive size, zoom and gain.")
         self.size, self.zoom, self.zoom_prob, self.gain = size, zoom, zoom_prob, gain
         self.tilt, self.tilt_prob, self.upright = tilt, tilt_prob, upright
         self.flip_prob, self.any_angle_prob = flip_prob, any_angle_prob
-        self.object_prob, self.point_side = object_prob, point_side
+        self.quarter_turns = quarter_turns
+        self.object_prob, self.point_side, self.rarity = object_prob, point_side, rarity
 
     def transform(self, results: dict[str, Any]) -> dict[str, Any]:
         height, width = results["img"].shape[:2]
@@ -117,9 +130,16 @@ class RandomView(BaseTransform):
         ignored = results["gt_ignore_flags"].astype(bool)
 
         zoom = _log_uniform(self.zoom) if np.random.rand() < self.zoom_prob else 1.0
+        zoom *= results.pop("enlargement", 1.0)
         linear = zoom * self._turn()
-        sights = (points if ignored.all() else points[~ignored]).mean(axis=1)
-        centre = self._centre(np.array(window, float), self.size / zoom / 2, sights)
+        sights = ignored if ignored.all() else ~ignored
+        appeal = np.ones(sights.sum())
+        if self.rarity:
+            counts = np.array(list(results["class_counts"].values()), float)
+            appeal = counts[results["gt_bboxes_labels"][sights]] ** -self.rarity
+        centre = self._centre(
+            np.array(window, float), self.size / zoom / 2, points[sights].mean(axis=1), appeal
+        )
         # A whole-pixel shift lets quarter turns at zoom 1 copy pixels without blurring them.
         shift = np.rint(self.size / 2 - linear @ centre)
 
@@ -151,9 +171,8 @@ class RandomView(BaseTransform):
 
     def _turn(self) -> np.ndarray:
         quarters = np.random.uniform(0, 4)
-        angle = (
-            math.pi / 2 * (quarters if np.random.rand() < self.any_angle_prob else int(quarters))
-        )
+        is_free = np.random.rand() < self.any_angle_prob
+        angle = math.pi / 2 * (quarters if is_free else int(quarters) * self.quarter_turns)
         if self.tilt_prob and np.random.rand() < self.tilt_prob:
             angle = math.radians(self.tilt)
         turn = np.array(
@@ -161,12 +180,14 @@ class RandomView(BaseTransform):
         ).round(12)
         return turn * (-1, 1) if np.random.rand() < self.flip_prob else turn
 
-    def _centre(self, window: np.ndarray, reach: float, objects: np.ndarray) -> np.ndarray:
+    def _centre(
+        self, window: np.ndarray, reach: float, objects: np.ndarray, appeal: np.ndarray
+    ) -> np.ndarray:
         # The view stays in the window, or, if it is the larger, the window stays in the view.
         low, high = np.sort([window[:2] + reach, window[2:] - reach], axis=0)
-        objects = objects[inside(objects, window.tolist())]
-        if len(objects) and np.random.rand() < self.object_prob:
-            chosen = objects[np.random.randint(len(objects))]
+        appeal = appeal * inside(objects, window.tolist())
+        if appeal.any() and np.random.rand() < self.object_prob:
+            chosen = objects[np.random.choice(len(objects), p=appeal / appeal.sum())]
             return (chosen + np.random.uniform(-0.6, 0.6, 2) * reach).clip(low, high)
         return np.random.uniform(low, high, 2)
 

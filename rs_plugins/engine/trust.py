@@ -94,7 +94,7 @@ def _stranger(card: ModelCard, packages: tuple[str, ...] | None) -> str | None:
             return f"the type {value['type']!r}"
         return next(filter(None, (look(child, name) for name, child in value.items())), None)
 
-    return look(dict(card.model, _scope_=card.scope), "model")
+    return look(dict(plain(card.model), _scope_=card.scope), "model")
 
 
 def _is_allowed(name: str, key: object, packages: tuple[str, ...] | None) -> bool:

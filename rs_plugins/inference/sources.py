@@ -98,7 +98,13 @@ class Opener:
         bands = range(1, channels + 1) if in_order and not self.bands else self._bands(raster)
         scene = RasterScene.for_model(raster, list(bands), self.preprocessing.levels)
         size = raster.width, raster.height
-        return Source(raster.name, size, lambda: nullcontext(scene), place, self._resolution(place))
+
+        def opened() -> AbstractContextManager[Scene]:
+            # A notebook draws a result after the `with` block that it came from.
+            is_closed = getattr(image, "closed", False)
+            return self.file(Path(image.name)).open() if is_closed else nullcontext(scene)
+
+        return Source(raster.name, size, opened, place, self._resolution(place))
 
     def mosaics(self, sheets: Mapping[str, Source]) -> dict[str, tuple[Source, list[str]]]:
         """A source for each group of touching sheets, with their names. A lone one stays."""

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from rs_plugins.errors import InputError
-from rs_plugins.ops import library
+from rs_plugins.ops import library, portable
 from rs_plugins.ops.deform_columns import Problem
 from rs_plugins.ops.feature_maps import check_map, empty_map, is_channels_last
 from rs_plugins.ops.measures import check_one_device
@@ -168,6 +168,8 @@ class DeformAlignConv2d(nn.Module):
         offset: Tensor | None = None,
         feature_stride: float = 1.0,
     ) -> Tensor:
+        if boxes is None and torch.jit.is_tracing():
+            return portable.deform_conv2d(input, self.weight, self.bias, offset)
         return deform_align_conv2d(input, self.weight, self.bias, boxes, offset, feature_stride)
 
     def extra_repr(self) -> str:

@@ -35,7 +35,11 @@ def tiles_of(
 
 
 def repeats(
-    tiles: Sequence[Tile], max_repeats: int, balance: float, background: float | None
+    tiles: Sequence[Tile],
+    max_repeats: int,
+    balance: float,
+    background: float | None,
+    times: float = 1,
 ) -> np.ndarray:
     """How many samples of an epoch each tile is. See ``SceneDataset`` for the settings."""
     counts = np.array([len(tile.labels) for tile in tiles])
@@ -57,7 +61,7 @@ def repeats(
     # Remainders carry on to the next tile of the same kind.
     result = np.zeros(len(tiles), int)
     for kind in (busy, ~busy):
-        result[kind] = np.diff(np.ceil(weights[kind].cumsum() - 1e-9), prepend=0)
+        result[kind] = np.diff(np.ceil(times * weights[kind].cumsum() - 1e-9), prepend=0)
     return result
 
 

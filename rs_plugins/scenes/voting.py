@@ -24,12 +24,17 @@ def vote(voters: Sequence[Objects]) -> Objects:
 
 
 def fuse_views(by_scale: Sequence[Sequence[Objects]]) -> Objects:
-    """One model's views of a scene, the plainest first. Scores keep the scale of one view's."""
+    """One model's views of a scene, the plainest first. Scores keep the scale of one view's.
+
+    An object is too large or too small for some views, so the surer half of them give its score.
+    They cannot lower what the plainest view says, since the thresholds were fitted to that.
+    """
     voters = [view for views in by_scale for view in views]
     if len(voters) == 1:
         return voters[0]
     fused, support = _parties(voters)
-    return replace(fused, scores=support.mean(axis=1))
+    surer = np.sort(support, axis=1)[:, (len(voters) - 1) // 2 :].mean(axis=1)
+    return replace(fused, scores=np.maximum(support[:, 0], surer))
 
 
 def _parties(voters: Sequence[Objects]) -> tuple[Objects, np.ndarray]:

@@ -18,7 +18,14 @@ from rs_plugins.training.plan import TrainingPlan
 from rs_plugins.training.schedule import at_length
 
 _OUR_METRICS = ("SceneMetric", "CountMetric", "PointMetric")
-_OUR_HEADS = ("APERPNHead", "APECascadeRoIHead", "DFSRefineHead", "FastHead", "DensityHead")
+_OUR_HEADS = (
+    "APERPNHead",
+    "APECascadeRoIHead",
+    "DFSRefineHead",
+    "FastHead",
+    "DensityHead",
+    "QualityCascadeRoIHead",
+)
 _SPARING = ("SparseMaxIoUAssigner", "LIIoUAssigner")
 # These take only 8-bit colour.
 _COLOUR_STEPS = ("YOLOXHSVRandomAug", "PhotoMetricDistortion")
@@ -91,6 +98,9 @@ def _fit_views(config: Config, plan: TrainingPlan) -> None:
     for step in parts_in(loader, "LoadImageFromFile"):
         step.clear()
         step.update(type="LoadScene")
+    for part in nested_dicts(loader):
+        if list(map(type_of, part.get("pipeline") or ()))[:2] == ["LoadScene", "RandomView"]:
+            part["pipeline"][0].setdefault("enlarge", False)
     if scale.radiometry or scale.band_choice.channels != 3:
         for part in nested_dicts(loader):
             if "pipeline" in part:

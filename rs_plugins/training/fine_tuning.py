@@ -1,5 +1,6 @@
 """Starting from a trained model, for other classes."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -76,8 +77,8 @@ class _Filler:
             return stored
 
         def rows(label: int, count: int) -> Tensor:
-            # Scores run anchor by anchor, and boxes class by class.
-            if "reg" in name.rsplit(".", 2)[-2]:
+            # Scores run anchor by anchor, but boxes and a cell's quarters class by class.
+            if re.search("reg|quarters", name.rsplit(".", 2)[-2]):
                 return label * per_class + torch.arange(per_class)
             return label + torch.arange(per_class) * (len(fresh) // per_class - new + count)
 

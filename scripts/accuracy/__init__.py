@@ -1,1 +1,1 @@
-"""Detectors compared at equal steps: python -m scripts.accuracy TABLE --data NAME=DIR --out DIR"""
+"""Detectors on equal terms: python -m scripts.accuracy TABLE --data NAME=DIR --out DIR"""

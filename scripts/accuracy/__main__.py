@@ -15,18 +15,21 @@ from scripts.accuracy.run import ELONGATED, RESULT, Run
 
 COLUMNS = {
     "mAP": "{mAP50:.3f}",
+    "its noise": "{noise:.3f}",
     "mAP at 0.75": "{mAP75:.3f}",
+    "steps": "{steps}",
     "training, s": "{training:.0f}",
     "an image, s": "{prediction:.3f}",
-    "RPN AP": "{RPN AP50:.3f}",
-    "RPN AP at 0.75": "{RPN AP75:.3f}",
     f"found, of those over {ELONGATED}:1": "{elongated_found} of {elongated}",
 }
 
 
-def runs_of(table: Path, name: str, data: Path, out: Path) -> list[Run]:
+def runs_of(table: Path, name: str, data: Path, out: Path, seconds: float | None) -> list[Run]:
+    def folder(title: str, seed: int) -> Path:
+        return out / name / re.sub(r"\W+", "_", f"{title} {seed} {seconds or 'whole'}").lower()
+
     return [
-        Run(table, title, data, seed, out / name / re.sub(r"\W+", "_", f"{title} {seed}").lower())
+        Run(table, title, data, seed, seconds, folder(title, seed))
         for title, row in Config.fromfile(table).rows.items()
         if name in row.get("only", [name])
         for seed in row.get("seeds", {}).get(name, [0])
@@ -38,10 +41,7 @@ def markdown(name: str, runs: list[Run]) -> str:
     for run in runs:
         if (run.folder / RESULT).exists():
             figures = json.loads((run.folder / RESULT).read_text())
-            cells = [
-                form.format_map(figures) if re.split("[{:}]", form)[1] in figures else ""
-                for form in COLUMNS.values()
-            ]
+            cells = [form.format_map(figures) for form in COLUMNS.values()]
             lines.append([run.row, str(run.seed), *cells])
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
@@ -58,6 +58,7 @@ def main() -> None:
     parser.add_argument("table", type=Path, help="see scripts/accuracy/tables")
     parser.add_argument("--data", nargs="+", metavar="NAME=DIR", required=True)
     parser.add_argument("--out", type=Path, required=True, help="finished runs in it are kept")
+    parser.add_argument("--seconds", type=int, help="for each run; by default its own length")
     parser.add_argument("--rows", nargs="+", help="train only these")
     parser.add_argument("--jobs", type=int, default=1, help="runs side by side")
     parser.add_argument("--threads", type=int, help="for each run; by default its share of cores")
@@ -68,7 +69,10 @@ def main() -> None:
         parser.error(f"{args.table} has no row {unknown.pop()!r}")
 
     datasets = dict(each.split("=", 1) for each in args.data)
-    runs = {name: runs_of(args.table, name, Path(at), args.out) for name, at in datasets.items()}
+    runs = {
+        name: runs_of(args.table, name, Path(at), args.out, args.seconds)
+        for name, at in datasets.items()
+    }
     waiting = [
         run
         for each in runs.values()

@@ -8,8 +8,7 @@ from typing import Any
 
 import torch
 from mmengine.hooks import Hook
-from mmengine.registry import HOOKS, TASK_UTILS
-from torch import Tensor
+from mmengine.registry import HOOKS
 
 TRAINING_TIME = "training_seconds.json"
 
@@ -21,9 +20,13 @@ def clock() -> float:
 
 @HOOKS.register_module()
 class Stopwatch(Hook):
-    """Times the training steps and their loading, across resumes, without validation."""
+    """Times the training steps and their loading, across resumes, without validation.
 
-    seconds = 0.0
+    With a ``budget`` in seconds, it ends the run then, and the rates decay to that end.
+    """
+
+    def __init__(self, budget: float | None = None) -> None:
+        self.budget, self.seconds = budget, 0.0
 
     def after_load_checkpoint(self, runner: Any, checkpoint: dict[str, Any]) -> None:
         self.seconds = checkpoint["meta"].get("seconds", 0.0)
@@ -33,25 +36,21 @@ class Stopwatch(Hook):
 
     after_val = before_train_epoch
 
+    def before_train_iter(self, runner: Any, *args: Any, **kwargs: Any) -> None:
+        if self.budget:
+            warm = min(1, 0.05 + runner.iter / 100)
+            left = 0.51 + 0.49 * math.cos(math.pi * self.seconds / self.budget)
+            for group in runner.optim_wrapper.optimizer.param_groups:
+                group["lr"] = group.setdefault("initial_lr", group["lr"]) * warm * left
+
     def after_train_iter(self, runner: Any, *args: Any, **kwargs: Any) -> None:
         now = clock()
         self.seconds, self.last = self.seconds + now - self.last, now
+        if self.budget and self.seconds >= self.budget:
+            runner.train_loop._max_iters = runner.iter + 1
 
     def before_save_checkpoint(self, runner: Any, checkpoint: dict[str, Any]) -> None:
         checkpoint.get("meta", {})["seconds"] = self.seconds
 
     def after_train(self, runner: Any) -> None:
-        Path(runner.work_dir, TRAINING_TIME).write_text(json.dumps(self.seconds))
-
-
-@TASK_UTILS.register_module()
-class DirectAngleCoder:
-    """What APE replaces: the angle itself, scaled to run from -1 to 1."""
-
-    encode_size = 1
-
-    def encode(self, angles: Tensor, sizes: Tensor) -> Tensor:
-        return (angles / (math.pi / 2) + 1) % 2 - 1
-
-    def decode(self, codes: Tensor, keepdim: bool) -> Tensor:
-        return codes * math.pi / 2
+        Path(runner.work_dir, TRAINING_TIME).write_text(json.dumps([self.seconds, runner.iter]))

@@ -1,7 +1,7 @@
 """One row, dataset and seed: its config, its training and its figures."""
 
 import json
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -23,8 +23,6 @@ from scripts.accuracy.parts import TRAINING_TIME, clock
 
 RESULT = "result.json"
 ELONGATED = 5
-# A row gives its model and its hooks. Everything else is the same for all.
-_OWN = ("model", "custom_hooks")
 
 
 @dataclass(frozen=True)
@@ -33,26 +31,24 @@ class Run:
     row: str
     data: Path
     seed: int
+    seconds: float | None
     folder: Path
 
     def config(self) -> Config:
         table = Config.fromfile(self.table)
         row = table.rows[self.row]
         (self.folder / "row.py").write_text(f"_base_ = {row.base!r}\n")
-        own, config = read_config(self.folder / "row.py"), read_config(table.common)
-        backbone, normalisation = config.model.backbone, config.model.data_preprocessor
-        for key in _OWN:
-            config[key] = own.get(key, [])
-        config.model.backbone = backbone
-        config.model.data_preprocessor.update(normalisation)
+        config = read_config(self.folder / "row.py")
         if row.base.startswith("mmrotate::"):
-            # Stock heads learn rectangles, and the common pipeline gives the labelled shapes.
-            to_boxes = dict(type="ConvertBoxType", box_type_mapping=dict(gt_bboxes="rbox"))
-            dataset_of(config, "train").pipeline.insert(-1, to_boxes)
+            config = on_our_terms(config, read_config(table.common))
         config.merge_from_dict(table.get("options", {}))
         config.merge_from_dict(row.get("options", {}))
         config.custom_imports.imports += ["rs_plugins.accelerate", "scripts.accuracy.parts"]
-        config.custom_hooks.append(dict(type="Stopwatch"))
+        stopwatch = dict(type="Stopwatch", budget=self.seconds)
+        config.custom_hooks = [*config.get("custom_hooks", []), stopwatch]
+        if self.seconds:
+            config.train_cfg.update(max_iters=10**7, val_interval=10**7)
+            config.param_scheduler = None
         config.randomness.seed = self.seed
         return config
 
@@ -66,11 +62,22 @@ class Run:
         scenes = read_dataset(self.data, Findings()).named("val", for_testing=True)
         model = api.load_model(self.folder / "model.pth")
         figures = measure(model, scenes)
-        if Config.fromfile(self.table).rows[self.row].get("proposals"):
-            figures |= measure_proposals(model, scenes)
-        figures["training"] = json.loads((self.folder / TRAINING_TIME).read_text())
+        figures["training"], figures["steps"] = json.loads(
+            (self.folder / TRAINING_TIME).read_text()
+        )
         with staged(self.folder) as scratch:
             (scratch / RESULT).write_text(json.dumps(figures, indent=2) + "\n")
+
+
+def on_our_terms(stock: Config, common: Config) -> Config:
+    """A stock model's neck and heads, with the common backbone, data, optimiser and schedule."""
+    stock.model.backbone = common.model.backbone
+    stock.model.data_preprocessor.update(common.model.data_preprocessor)
+    common.model = stock.model
+    # Stock heads learn rectangles, and the common pipeline gives the labelled shapes.
+    to_boxes = dict(type="ConvertBoxType", box_type_mapping=dict(gt_bboxes="rbox"))
+    dataset_of(common, "train").pipeline.insert(-1, to_boxes)
+    return common
 
 
 def measure(model: api.Model, scenes: list[LabelledImage]) -> dict[str, Any]:
@@ -78,12 +85,13 @@ def measure(model: api.Model, scenes: list[LabelledImage]) -> dict[str, Any]:
     found = [model.detect(scene.image_path) for scene in scenes]
     seconds = (clock() - start) / len(scenes)
     truths = [scene.objects(model.classes) for scene in scenes]
-    figures = {
-        f"mAP{round(100 * iou)}": score(
-            list(zip(found, truths, strict=True)), model.classes, Protocol(iou_threshold=iou)
-        ).mean_ap
-        for iou in (0.5, 0.75)
-    }
+    pairs = list(zip(found, truths, strict=True))
+    loose, tight = (score(pairs, model.classes, Protocol(iou_threshold=at)) for at in (0.5, 0.75))
+    figures = dict(mAP50=loose.mean_ap, mAP75=tight.mean_ap, AP=loose.as_dict()["AP"])
+    # How far the score moves with the choice of validation images.
+    draws = np.random.default_rng(0).integers(len(pairs), size=(40, len(pairs)))
+    scores = [score([pairs[row] for row in rows], model.classes).mean_ap for rows in draws]
+    figures["noise"] = float(np.std(scores))
     delivered = [
         (model.confident(each), elongated(truth)) for each, truth in zip(found, truths, strict=True)
     ]
@@ -98,22 +106,3 @@ def measure(model: api.Model, scenes: list[LabelledImage]) -> dict[str, Any]:
 def elongated(truth: Objects) -> Objects:
     lengths, widths = lengths_and_widths(truth.points)
     return truth[(lengths > ELONGATED * widths) & ~truth.difficult]
-
-
-def measure_proposals(model: api.Model, scenes: list[LabelledImage]) -> dict[str, float]:
-    """The RPN's proposals, suppressed as the detections are, as one class."""
-
-    def one_class(objects: Objects) -> Objects:
-        return replace(objects, labels=np.zeros_like(objects.labels))
-
-    runner, pairs = model.runner, []
-    runner.proposals = True
-    runner.network.rpn_head.test_cfg.nms = runner.network.test_cfg.rcnn.nms
-    for scene in scenes:
-        found = model.detect(scene.image_path)
-        proposals = found[found.labels == len(model.classes)]
-        pairs.append((one_class(proposals), one_class(scene.objects(model.classes))))
-    return {
-        f"RPN AP{round(100 * iou)}": score(pairs, ["object"], Protocol(iou_threshold=iou)).mean_ap
-        for iou in (0.5, 0.75)
-    }

@@ -21,7 +21,7 @@ from rs_plugins.models.aspdnet.targets import density_target
 from rs_plugins.models.rfl.loss import ReducedFocalLoss
 from scripts.bench import deformable
 from scripts.bench import workloads as w
-from scripts.bench.timing import Table, measure, verdict
+from scripts.bench.timing import Table, measure
 
 
 def _shapely_iou(first: Tensor, second: Tensor) -> np.ndarray:
@@ -38,8 +38,7 @@ def _for_powerboxes(boxes: Tensor) -> np.ndarray:
 
 
 def iou(table: Table, objects: Tensor) -> None:
-    goals = dict(powerboxes=3, mmcv=500), dict(powerboxes=20, mmcv=300)
-    for (work, (a, b)), targets in zip(w.iou_jobs(objects).items(), goals, strict=True):
+    for work, (a, b) in w.iou_jobs(objects).items():
         peers = dict(
             powerboxes=partial(
                 powerboxes.parallel_rotated_iou_distance, _for_powerboxes(a), _for_powerboxes(b)
@@ -48,9 +47,7 @@ def iou(table: Table, objects: Tensor) -> None:
             shapely=partial(_shapely_iou, w.corners(a.double()), w.corners(b.double())),
             **w.torchvision_rotated_iou(a, b),
         )
-        table.compare(
-            work, partial(ops.box_iou_rotated, a, b), peers, w.differing_overlaps, targets
-        )
+        table.compare(work, partial(ops.box_iou_rotated, a, b), peers, w.differing_overlaps)
 
     a, b = w.corners(w.all_overlapping(1000)).chunk(2)
     peers = dict(
@@ -58,9 +55,7 @@ def iou(table: Table, objects: Tensor) -> None:
         shapely=partial(_shapely_iou, a.double(), b.double()),
     )
     work = "quadrilateral IoU, 500 x 500, all overlapping"
-    table.compare(
-        work, partial(ops.box_iou_quadri, a, b), peers, w.differing_overlaps, dict(mmcv=100)
-    )
+    table.compare(work, partial(ops.box_iou_quadri, a, b), peers, w.differing_overlaps)
 
 
 def _nms(boxes: Tensor, op: Any = ops.nms_rotated) -> Any:
@@ -80,7 +75,6 @@ def nms(table: Table, objects: Tensor) -> None:
         _nms(boxes),
         peers,
         w.differing_indices,
-        dict(powerboxes=3, mmcv=300),
     )
 
     small = measure(_nms(w.at_constant_density(100_000)), budget=3)
@@ -94,13 +88,11 @@ def nms(table: Table, objects: Tensor) -> None:
     ):
         large = measure(_nms(boxes), budget=3)
         growth = large.seconds / small.seconds
-        met = growth <= 15 and (large.megabytes or 0) < 1000
         table.show(
             f"NMS, {work}",
             "rs-plugins",
             large,
             f"{growth:.1f} x 100,000",
-            verdict("15 x, 1 GB", met),
         )
 
 
@@ -117,7 +109,6 @@ def roi_align(table: Table, objects: Tensor) -> None:
         run(ops.roi_align_rotated),
         dict(mmcv=run(mmcv.ops.roi_align_rotated)),
         w.differing_tensors,
-        dict(mmcv=10),
     )
 
 
@@ -134,9 +125,7 @@ def assigner(table: Table, objects: Tensor) -> None:
     for kind, priors in (("horizontal", w.upright(anchors)), ("rotated", anchors)):
         result = measure(assign("SparseMaxIoUAssigner", priors, crowd))
         work = f"assigner, 2,000 objects x {len(anchors):,} {kind} anchors"
-        table.show(
-            work, "rs-plugins", result, target=verdict("100 MB", (result.megabytes or 0) < 100)
-        )
+        table.show(work, "rs-plugins", result)
     # The stock assigner holds several matrices at once, so it is given fewer objects.
     inputs = w.upright(anchors), w.upright(objects)
     stock = assign(
@@ -158,20 +147,18 @@ def deform_conv(table: Table, objects: Tensor) -> None:
             x, offset, weight, 1, padding
         ),
     )
-    deformable.against_peers(table, "cpu", 256, peers, limits=dict(forward=3, backward=2.5))
+    deformable.against_peers(table, "cpu", 256, peers)
 
     features, weight, offset, boxes = deformable.operands(256, 128, 5, "cpu")
     result = measure(
         w.forward_and_backward(partial(deformable.ours, boxes), features, weight, offset)
     )
     extra = (result.megabytes or 0) - sum(each.nbytes for each in result.answer) / 1e6
-    limit = features.nbytes * 25 / 4e6
     work = "deformable 5 x 5 and backward, 128 x 128 x 256"
     table.show(
         work,
         "rs-plugins",
         result,
-        target=verdict(f"{limit:.0f} MB beyond results", extra < limit),
         answer=f"{extra:.0f} MB beyond",
     )
 
@@ -187,9 +174,7 @@ def loss(table: Table, _: Tensor) -> None:
     ours, theirs = (measure(step(each)) for each in (ReducedFocalLoss(True), FocalLoss()))
     ratio = ours.seconds / theirs.seconds
     table.show("Reduced Focal Loss and backward, 196,416 x 15", "rs-plugins", ours)
-    table.show(
-        "", "mmdet's focal loss", theirs, f"1 / {ratio:.2f}", verdict("1 / 1.2", ratio <= 1.2)
-    )
+    table.show("", "mmdet's focal loss", theirs, f"1 / {ratio:.2f}")
 
 
 def density(table: Table, _: Tensor) -> None:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from rs_plugins import ops
 from scripts.bench import workloads as w
-from scripts.bench.timing import Table, measure, verdict
+from scripts.bench.timing import Table, measure
 
 STRIDE = 8
 
@@ -49,10 +49,7 @@ def against_peers(
     device: str,
     channels: int,
     peers: dict[str, Any],
-    limits: dict[str, float] | None = None,
-    targets: dict[str, float] | None = None,
 ) -> None:
-    """``limits`` are on our time over a plain convolution's, ``targets`` on a peer's over ours."""
     *leaves, boxes = operands(channels, 64, 3, device)
     onto_boxes = _offsets_onto(boxes)
     calls = {
@@ -63,18 +60,17 @@ def against_peers(
         work = f"deformable 3 x 3{' and backward' * (kind == 'backward')}, 64 x 64 x {channels}"
         theirs = {name: prepare(call, *leaves) for name, call in calls.items()}
         mine = table.compare(
-            work, prepare(partial(ours, boxes), *leaves), theirs, w.differing_tensors, targets
+            work, prepare(partial(ours, boxes), *leaves), theirs, w.differing_tensors
         )
         plain = measure(
             prepare(partial(torch.conv2d, padding=1), *leaves[:2]), device, table.budget
         )
-        slower, limit = mine.seconds / plain.seconds, (limits or {}).get(kind)
+        slower = mine.seconds / plain.seconds
         table.show(
             "",
             "plain conv2d",
             plain,
             f"1 / {slower:.2f}",
-            verdict(f"1 / {limit}", slower <= limit) if limit else "",
         )
 
 

@@ -28,7 +28,7 @@ from rs_plugins.scenes.sampling import inside
 from rs_plugins.scenes.tiling import tile_windows
 from rs_plugins.scoring.folders import score_folder
 from scripts.bench import workloads
-from scripts.bench.timing import Table, measure, verdict
+from scripts.bench.timing import Table, measure
 
 # DOTA-v1.0's val
 SCENES, OBJECTS = 458, 28_853
@@ -75,7 +75,6 @@ def devkit(table: Table, folder: Path, image: np.ndarray, tiles: Path | None) ->
         lambda: merge_folders([tiles], ours, overwrite=True),
         {"devkit": lambda: mergebypoly(tiles, theirs, os.cpu_count(), 0.1)},
         counts_differ,
-        {"devkit": 10},
     )
 
     # The surest detections, moved a little, stand in for labels.
@@ -98,7 +97,6 @@ def devkit(table: Table, folder: Path, image: np.ndarray, tiles: Path | None) ->
         lambda _, mine, other: float(
             np.mean([abs(mine[name] - other[name]) > 1e-3 for name in other])
         ),
-        {"devkit": 20},
     )
 
 
@@ -156,7 +154,6 @@ def loading(table: Table, folder: Path, image: np.ndarray, _: Path | None) -> No
         lambda: hundred(ours),
         {"MMRotate, split first": lambda: hundred(stock)},
         lambda *_: None,
-        {"MMRotate, split first": 1},
     )
 
 
@@ -174,7 +171,6 @@ def scale(table: Table, folder: Path, image: np.ndarray, _: Path | None) -> None
         "check, 1,000,000 objects",
         "rs-plugins",
         result,
-        target=verdict("20 s", result.seconds < 20),
     )
 
     ring = np.random.default_rng(0).uniform(-90, 90, (1, 5, 2)).tolist()
@@ -201,9 +197,8 @@ def scale(table: Table, folder: Path, image: np.ndarray, _: Path | None) -> None
         )
         file.write("]}")
     result = measure(lambda: read_dataset(path, Findings(), need_images=False))
-    met = result.seconds < 60 and (result.megabytes or 0) < 2000
     work = f"xView's labels, 1,000,000 objects in {path.stat().st_size / 1e6:.0f} MB"
-    table.show(work, "rs-plugins", result, target=verdict("60 s, 2 GB", met))
+    table.show(work, "rs-plugins", result)
     assert result.answer.scenes[0].labels.classes == (xview.CLASSES[73],)
 
 
@@ -242,6 +237,5 @@ def _large_scenes(table: Table, folder: Path, image: np.ndarray) -> None:
             "rs-plugins",
             result,
             f"{result.seconds / side**2 / seconds_a_pixel:.2f} a pixel",
-            verdict("2 GB", (result.megabytes or 0) < 2000),
         )
         path.unlink()

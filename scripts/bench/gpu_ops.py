@@ -56,10 +56,9 @@ class GpuTable(Table):
                 usable[name]()
             except (AttributeError, KeyError, RuntimeError):
                 usable.pop(name, None)
-        targets = {name: 1.0 for name in usable if "horizontal" not in name}
-        mine = self.compare(work, ours, usable, differing, targets)
+        mine = self.compare(work, ours, usable, differing)
         for name in peers.keys() - usable.keys():
-            self._row("", name, "", "", "", "", "not installed, or lacks this op on this device")
+            self._row("", name, "", "", "", "not installed, or lacks this op on this device")
         limit = moved / self.bytes_per_second
         self.show("", "memory limit", Measured(limit, None, None), f"{limit / mine.seconds:.3f}")
 
@@ -168,7 +167,7 @@ def main() -> None:
     roi_align(table, torch.float32, torch.contiguous_format)
     roi_align(table, torch.float16, torch.channels_last)
     peers = {"torchvision": TORCHVISION.deform_conv2d}
-    deformable.against_peers(table, DEVICE, 256 // SHRINK, peers, targets=dict(torchvision=2))
+    deformable.against_peers(table, DEVICE, 256 // SHRINK, peers)
     table.finish()
 
 

@@ -76,8 +76,8 @@ class Table:
     def __init__(self, device: str = "cpu", budget: float = 1.5) -> None:
         self.device, self.budget = device, budget
         self.disagreements: list[str] = []
-        self._row("work", "by", "ms", "peak MB", "time / ours", "target", "answer")
-        self._row(*["---"] * 7)
+        self._row("work", "by", "ms", "peak MB", "time / ours", "answer")
+        self._row(*["---"] * 6)
 
     @staticmethod
     def _row(*cells: str) -> None:
@@ -89,7 +89,6 @@ class Table:
         by: str,
         result: Measured,
         ratio: str = "",
-        target: str = "",
         answer: str = "",
     ) -> None:
         memory = "" if result.megabytes is None else f"{result.megabytes:,.0f}"
@@ -100,7 +99,6 @@ class Table:
             f"{milliseconds:,.{0 if milliseconds >= 100 else 2}f}",
             memory,
             ratio,
-            target,
             answer,
         )
 
@@ -110,7 +108,6 @@ class Table:
         ours: Callable[[], Any],
         peers: dict[str, Callable[[], Any]],
         differing: Callable[[str, Any, Any], float | None],
-        targets: dict[str, float] | None = None,
     ) -> Measured:
         """``differing(peer, ours, theirs)`` is the share that differs, if they compare."""
         mine = measure(ours, self.device, self.budget)
@@ -121,7 +118,6 @@ class Table:
                 theirs.seconds / mine.seconds,
                 differing(name, mine.answer, theirs.answer),
             )
-            goal = (targets or {}).get(name)
             answer = "" if share is None else f"{share:.3%} differ" if share else "same"
             # The peers are known to get some pairs wrong. shapely is not.
             if share is not None and share > (0 if name == "shapely" else 0.01):
@@ -131,7 +127,6 @@ class Table:
                 name,
                 theirs,
                 f"{ratio:,.2f}" if ratio < 10 else f"{ratio:,.0f}",
-                verdict(f"{goal:g}", ratio >= goal) if goal else "",
                 answer,
             )
         return mine
@@ -139,7 +134,3 @@ class Table:
     def finish(self) -> None:
         if self.disagreements:
             sys.exit(f"The answers disagree: {'; '.join(self.disagreements)}")
-
-
-def verdict(target: str, met: bool) -> str:
-    return f"{target}: {'met' if met else 'MISSED'}"

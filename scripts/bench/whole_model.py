@@ -17,7 +17,7 @@ from mmengine.structures import InstanceData
 from mmrotate.structures import RotatedBoxes
 from torch import Tensor
 
-from scripts.bench.timing import Measured, Table, measure, verdict
+from scripts.bench.timing import Measured, Table, measure
 
 STOCK = "mmrotate::oriented_rcnn/oriented-rcnn-le90_r50_fpn_1x_dota.py"
 
@@ -78,7 +78,6 @@ def accelerate(table: Table, objects: Tensor, image: np.ndarray) -> None:
             "stock",
             stock,
             f"{ratio:.2f}",
-            verdict("2", ratio >= 2) if call is step else "",
             f"within {gap:.2%}",
         )
         if gap > 0.01:

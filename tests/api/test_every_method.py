@@ -31,6 +31,7 @@ A_FEW_TREES = {
 METHODS = {
     "ape": A_FEW_STEPS | {"model.test_cfg.rpn.max_per_img": 5},
     "dfsnet": A_FEW_STEPS,
+    "fast": {key: value for key, value in A_FEW_STEPS.items() if "norm_eval" not in key},
     "rfl": A_FEW_STEPS | {"model.test_cfg.rcnn.score_thr": 0.9},
     "aspdnet": A_FEW_STEPS,
     "orsim": A_FEW_TREES,
@@ -79,7 +80,7 @@ def test_opening_the_model_file_runs_no_code(runs, tmp_path, route):
     assert not marker.exists()
 
 
-@pytest.mark.parametrize("method", ["ape", "dfsnet", "rfl", "aspdnet"])
+@pytest.mark.parametrize("method", ["ape", "dfsnet", "fast", "rfl", "aspdnet"])
 def test_a_batch_with_no_objects_reaches_every_parameter(method):
     """Distributed training stops if one process leaves a parameter without a gradient."""
     config = read_config(f"{method}_quick.py", METHODS[method])

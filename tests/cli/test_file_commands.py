@@ -221,9 +221,10 @@ def test_check_lists_every_fault(untidy, capsys):
     )
 
 
-def test_they_need_no_openmmlab(job):
+def test_they_need_no_torch(job):
     code = (
-        "import sys; sys.modules.update(mmengine=None, cv2=None); from rs_plugins.cli import main;"
+        "import sys; sys.modules.update(torch=None, mmengine=None, cv2=None);"
+        "from rs_plugins.cli import main;"
         "job = sys.argv[1]; sys.exit(main(['score', job + '/found', job + '/labels'])"
         " or main(['merge', job + '/found', '--out', job + '/m']) or main(['check', job "
         "+ '/labels'])"

@@ -15,7 +15,7 @@ from rs_plugins.inference.card import ModelCard
 from rs_plugins.training.options import read_config
 from tests import pretend_gpu, stock
 
-METHODS = ["ape", "best", "dfsnet", "rfl", "aspdnet"]
+METHODS = ["ape", "best", "fast", "dfsnet", "rfl", "aspdnet"]
 DEVICES = [pretend_gpu.DEVICE, *[torch.device("cuda", 0)] * torch.cuda.is_available()]
 
 
@@ -60,6 +60,15 @@ def test_no_tensor_is_left_on_the_cpu(method, device):
             assert loss.device == device and loss.isfinite()
         tiles = [image for image, _ in stock.crowded_scenes(128)[:2]]
         assert len(TorchRunner(model.eval(), card, device)(tiles)) == 2
+
+
+@pytest.mark.parametrize("method", ["best", "fast"])
+def test_a_step_seldom_waits_for_the_device(method):
+    with pretend_gpu.PretendGpu() as mode:
+        model, _ = built(method, pretend_gpu.DEVICE)
+        mode.waits.clear()
+        step(model, method, count=4)
+    assert mode.waits.total() < 60, mode.waits
 
 
 @pytest.mark.parametrize(("name", "cause"), [("gpu", "cpu, cuda or"), ("cuda:99", "no device")])

@@ -32,7 +32,8 @@ def test_the_fast_layout_takes_the_same_steps_and_resumes(monkeypatch):
     torch.testing.assert_close(wrapper.state_dict()["state"], reference.state_dict()["state"])
 
 
-def test_a_model_with_mmcv_ops_is_left_alone():
+def test_a_model_with_mmcv_ops_is_left_alone(monkeypatch):
+    monkeypatch.setattr(RoIAlign, "accelerated", False, raising=False)
     model = nn.Sequential(nn.Conv2d(3, 5, 3), RoIAlign(2))
     with precision.CpuAmpOptimWrapper(torch.optim.AdamW(model.parameters())).optim_context(model):
         features = model[0](torch.randn(1, 3, 9, 9))

@@ -6,7 +6,7 @@ import pytest
 from rs_plugins.geometry.objects import Objects
 from rs_plugins.geometry.overlap import overlaps
 from rs_plugins.geometry.shapes import box_corners
-from rs_plugins.scenes.voting import vote
+from rs_plugins.scenes.voting import fuse_views, vote
 
 
 def box(x=0, degrees=0, sides=(40, 10), **columns):
@@ -42,3 +42,10 @@ def test_squares_at_different_angles_keep_their_size():
 def test_empty_voters_and_empty_boxes():
     assert not len(vote([Objects.of(), Objects.of()]))
     assert np.isfinite(vote([box(sides=(0, 0)), Objects.of()]).quads).all()
+
+
+def test_views_that_cannot_see_an_object_do_not_lower_its_score():
+    seen, unseen = Objects.of([0, 0, 9, 0, 9, 4, 0, 4], 0, 0.9), Objects.of()
+    assert fuse_views([[seen], [unseen], [unseen]]).scores.tolist() == [0.9]
+    assert fuse_views([[unseen], [seen], [seen]]).scores.tolist() == [0.9]
+    assert fuse_views([[unseen], [seen], [unseen]]).scores.tolist() == [0.45]

@@ -1,6 +1,8 @@
 """Shapes drawn on a map, in any coordinate system: GeoJSON, GeoPackage and shapefiles."""
 
+import tempfile
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -121,6 +123,18 @@ def _geojson(source: Source) -> Layer:
     return Layer(path, path.stem, shapes, dict(fields), crs, content.get("generator") == GENERATOR)
 
 
+@contextmanager
+def _plainly_named(path: Path) -> Iterator[Path]:
+    """A link to the file, beside links to its side files. pyogrio reads `;` and `!` as in a URL."""
+    with tempfile.TemporaryDirectory() as folder:
+        link = Path(folder, f"linked{path.suffix.lower()}")
+        for suffix in {link.suffix, ".shx", ".dbf", ".prj", ".cpg"}:
+            spelt = path, path.with_suffix(suffix), path.with_suffix(suffix.upper())
+            if own := next(filter(Path.exists, spelt[suffix != link.suffix :]), None):
+                link.with_suffix(suffix).symlink_to(own.absolute())
+        yield link
+
+
 def read_layers(source: Source) -> Iterator[Layer]:
     """Each layer of a GeoPackage, or another file's one."""
     path = source.path
@@ -134,15 +148,18 @@ def read_layers(source: Source) -> Iterator[Layer]:
         if not file.read(16).startswith(_SIGNATURES[path.suffix.lower()]):
             raise InputError(f"{path} is not a {path.suffix} file inside. Export it again.")
     try:
-        for name, kind in pyogrio.list_layers(path.absolute()):
-            if kind is not None:
-                about, _, shapes, columns = pyogrio.raw.read(path.absolute(), name, force_2d=True)
-                fields = dict(
-                    zip(about["fields"], (each.tolist() for each in columns), strict=True)
-                )
-                notes = pyogrio.read_info(path.absolute(), name)["layer_metadata"] or {}
-                marked = GENERATOR in notes.values()
-                yield Layer(path, name, shapely.from_wkb(shapes), fields, about["crs"], marked)
+        with _plainly_named(path) as link:
+            for name, kind in pyogrio.list_layers(link):
+                if kind is not None:
+                    about, _, shapes, columns = pyogrio.raw.read(link, name, force_2d=True)
+                    values = (each.tolist() for each in columns)
+                    fields = dict(zip(about["fields"], values, strict=True))
+                    notes = pyogrio.read_info(link, name)["layer_metadata"] or {}
+                    marked, name = (
+                        GENERATOR in notes.values(),
+                        path.stem if name == link.stem else name,
+                    )
+                    yield Layer(path, name, shapely.from_wkb(shapes), fields, about["crs"], marked)
     except (DataSourceError, DataLayerError, ShapelyError):
         raise InputError(f"{path} is damaged, or lacks its side files. Export it again.") from None
 

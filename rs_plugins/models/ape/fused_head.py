@@ -6,7 +6,7 @@ import torch
 from mmengine.model import BaseModule
 from torch import Tensor, nn
 
-from rs_plugins.ops import roi_align_rotated
+from rs_plugins.ops import portable, roi_align_rotated
 
 
 class FusedLevelsHead(BaseModule):
@@ -43,15 +43,13 @@ class FusedLevelsHead(BaseModule):
         for level, stride, fc in zip(
             levels[: len(self.strides)], self.strides, self.level_fcs, strict=True
         ):
-            pooled = roi_align_rotated(
-                level,
-                rois,
-                self.roi_size,
-                1 / stride,
-                self.sampling_ratio,
-                clockwise=True,
-                channels_last=True,
-            )
-            per_level.append(fc(pooled.permute(0, 2, 3, 1).flatten(1)))
+            per_level.append(fc(self._pooled(level, rois, stride).flatten(1)))
         hidden = self.fused_fc(torch.stack(per_level).amax(dim=0).relu()).relu()
         return self.fc_cls(hidden).float(), self.fc_reg(hidden).float()
+
+    def _pooled(self, level: Tensor, rois: Tensor, stride: int) -> Tensor:
+        """``(K, size, size, C)``"""
+        settings = level, rois, self.roi_size, 1 / stride, self.sampling_ratio
+        if torch.jit.is_tracing():
+            return portable.roi_align_rotated(*settings)
+        return roi_align_rotated(*settings, clockwise=True, channels_last=True).permute(0, 2, 3, 1)

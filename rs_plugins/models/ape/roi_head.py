@@ -128,7 +128,7 @@ class APECascadeRoIHead(BaseRoIHead):
         proposals = [as_boxes(results.bboxes) for results in rpn_results_list]
         if self.jittered:
             proposals = [
-                torch.cat([boxes, _disturbed(truth.boxes.repeat(self.jittered, 1))])
+                torch.cat([boxes, disturbed(truth.boxes.repeat(self.jittered, 1))])
                 for boxes, truth in zip(proposals, truths, strict=True)
             ]
         losses: dict[str, Tensor] = {}
@@ -137,7 +137,7 @@ class APECascadeRoIHead(BaseRoIHead):
         ):
             batch = [self.sample(stage, *pair) for pair in zip(proposals, truths, strict=True)]
             boxes, labels, targets, is_label = map(torch.cat, zip(*batch, strict=True))
-            rois = _as_rois([sampled.boxes for sampled in batch])
+            rois = as_rois([sampled.boxes for sampled in batch])
             logits, codes = head(x, rois)
             count = max(len(rois), 1)
             class_loss = self.loss_cls(
@@ -191,16 +191,18 @@ class APECascadeRoIHead(BaseRoIHead):
         batch_data_samples: Any = None,
     ) -> tuple[Tensor, Tensor]:
         """Class logits and a quadrilateral for every proposal of the batch."""
-        all_logits, all_quads = [], []
-        for rois in _as_rois([as_boxes(results.bboxes) for results in rpn_results_list]).split(
-            ROI_BATCH
-        ):
-            refined = roi_coders.decode_boxes(rois[:, 1:], self.bbox_head[0](x, rois)[1])
-            # Stage 1 has learnt to like fragments, so its score is left out.
-            logits, codes = self.bbox_head[1](x, torch.cat([rois[:, :1], refined], dim=1))
-            all_logits.append(logits)
-            all_quads.append(roi_coders.decode_vertices(refined, codes))
-        return torch.cat(all_logits), torch.cat(all_quads)
+        rois = as_rois([as_boxes(results.bboxes) for results in rpn_results_list])
+        logits, quads = zip(*(self.judged(x, each) for each in rois.split(ROI_BATCH)), strict=True)
+        return torch.cat(logits), torch.cat(quads)
+
+    def judged(self, x: Sequence[Tensor], rois: Tensor) -> tuple[Tensor, Tensor]:
+        refined = roi_coders.decode_boxes(rois[:, 1:], self.bbox_head[0](x, rois)[1])
+        # Stage 1 has learnt to like fragments, so its score is left out.
+        logits, codes = self.bbox_head[1](x, torch.cat([rois[:, :1], refined], dim=1))
+        return logits, roi_coders.decode_vertices(refined, codes)
+
+    def scores(self, logits: Tensor) -> Tensor:
+        return logits.softmax(dim=1)[:, :-1]
 
     def predict_bbox(
         self,
@@ -212,7 +214,7 @@ class APECascadeRoIHead(BaseRoIHead):
     ) -> list[InstanceData]:
         counts = [len(results) for results in rpn_results_list]
         logits, quads = self(x, rpn_results_list)
-        scores = logits.softmax(dim=1)[:, :-1]
+        scores = self.scores(logits)
         images = zip(quads.split(counts), scores.split(counts), batch_img_metas, strict=True)
         return [
             final_detections(each, by_class, rcnn_test_cfg, meta if rescale else {})
@@ -220,11 +222,11 @@ class APECascadeRoIHead(BaseRoIHead):
         ]
 
 
-def _disturbed(boxes: Tensor) -> Tensor:
+def disturbed(boxes: Tensor) -> Tensor:
     return roi_coders.decode_boxes(boxes, torch.randn_like(boxes) * boxes.new_tensor(JITTER))
 
 
-def _as_rois(boxes_by_image: list[Tensor]) -> Tensor:
+def as_rois(boxes_by_image: list[Tensor]) -> Tensor:
     return torch.cat(
         [
             torch.nn.functional.pad(boxes, (1, 0), value=image)

@@ -19,7 +19,7 @@ from rs_plugins.models.common.boxes import (
     in_original_image,
     long_side_first,
 )
-from rs_plugins.models.common.detections import by_cell
+from rs_plugins.models.common.detections import by_cell, cells_above
 from rs_plugins.ops import nms_rotated
 
 Config = dict[str, Any]
@@ -114,7 +114,7 @@ class APERPNHead(BaseDenseHead):
         # In MMDetection's encoding the one class is 0, and background is 1.
         labels, weights = (assigned < 0).long().flatten(), (assigned != IGNORED).float().flatten()
         predicted, targets = (
-            _activated(outputs[images, cells]),
+            self.activated(outputs[images, cells]),
             self.encode(torch.cat(boxes), *grid.locate(cells)),
         )
         return dict(
@@ -142,7 +142,7 @@ class APERPNHead(BaseDenseHead):
             cells = _best_cells(all_scores, grid, settings.get("nms_pre", -1))
             cells = cells[all_scores[cells] >= settings.get("score_thr", 0)]
             centres, strides = grid.locate(cells)
-            boxes = self.decode(_activated(outputs[cells]), centres, strides)
+            boxes = self.decode(self.activated(outputs[cells]), centres, strides)
             on_the_image = (
                 centres - strides / 2 < centres.new_tensor(meta["img_shape"][1::-1])
             ).all(dim=1)
@@ -163,13 +163,23 @@ class APERPNHead(BaseDenseHead):
             )
         return results
 
+    def candidates(
+        self, cls_scores: list[Tensor], bbox_preds: list[Tensor], least: Tensor | float
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """One image's boxes before NMS, their scores, and the top left corners of their cells."""
+        scores, outputs, centres, strides = cells_above(cls_scores, bbox_preds, self.strides, least)
+        return (
+            self.decode(self.activated(outputs), centres, strides),
+            scores[:, 0],
+            centres - strides / 2,
+        )
+
     def _grid(self, levels: list[Tensor]) -> CellGrid:
         return CellGrid([level.shape[2:] for level in levels], self.strides, levels[0].device)
 
-
-def _activated(outputs: Tensor) -> Tensor:
-    outputs = outputs.float()
-    return torch.cat([outputs[:, :4], 2 * outputs[:, 4:].sigmoid() - 1], dim=1)
+    def activated(self, outputs: Tensor) -> Tensor:
+        outputs = outputs.float()
+        return torch.cat([outputs[:, :4], 2 * outputs[:, 4:].sigmoid() - 1], dim=1)
 
 
 def _best_cells(scores: Tensor, grid: CellGrid, per_level: int) -> Tensor:

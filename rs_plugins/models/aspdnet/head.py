@@ -31,8 +31,6 @@ class DensityHead(nn.Module):
             that pass a softplus. That learns in far fewer steps.
     """
 
-    keeps_positions_exact = True
-
     def __init__(
         self,
         in_channels: int,

@@ -16,6 +16,30 @@ def by_cell(levels: Sequence[Tensor]) -> Tensor:
     return torch.cat([level.permute(0, 2, 3, 1).flatten(1, 2) for level in levels], dim=1)
 
 
+def logit(score: float) -> float:
+    return torch.tensor(float(score)).logit().item()
+
+
+def cells_above(
+    logits: Sequence[Tensor], codes: Sequence[Tensor], strides: Sequence[int], least: Tensor | float
+) -> list[Tensor]:
+    """The scores, codes, centres and strides of one image's cells with a logit of ``least`` up.
+
+    Each level is ``(1, C, H, W)``. It can be traced for an image of any size.
+    """
+    found = []
+    for by_class, outputs, stride in zip(logits, codes, strides, strict=True):
+        cells = (by_class.amax(dim=1).flatten().float() >= least).nonzero()[:, 0]
+        rows = torch.div(cells, by_class.shape[3], rounding_mode="trunc")
+        centres = (torch.stack([cells - rows * by_class.shape[3], rows], dim=1) + 0.5) * stride
+        chosen = (
+            each.flatten(2).index_select(2, cells)[0].T.float() for each in (by_class, outputs)
+        )
+        found.append((*chosen, centres, torch.full_like(centres[:, :1], stride)))
+    by_class, *rest = (torch.cat(each) for each in zip(*found, strict=True))
+    return [by_class.sigmoid(), *rest]
+
+
 def final_detections(
     shapes: Tensor, scores: Tensor, test_cfg: dict[str, Any] | None, image_meta: dict[str, Any]
 ) -> InstanceData:

@@ -2,7 +2,6 @@
 _base_ = "../../../configs/dfsnet/dfsnet_quick.py"  # S2ANet takes its heads' settings.
 
 common = "ape_quick.py"
-options = {"train_cfg.max_iters": 1000}
 
 levels, strides = [64, 128, 256], [4, 8, 16, 32]
 suppression = dict(score_thr=0.003, nms=dict(iou_threshold=0.3))
@@ -20,16 +19,6 @@ oriented_rcnn = dict(
     ),
     test_cfg=dict(rpn=dict(nms_pre=300, max_per_img=300), rcnn=suppression),
 )
-rtmdet = dict(
-    neck=dict(in_channels=levels, out_channels=64, num_csp_blocks=1, norm_cfg=dict(type="BN")),
-    bbox_head=dict(
-        in_channels=64,
-        feat_channels=64,
-        anchor_generator=dict(strides=strides[:3]),
-        norm_cfg=dict(type="BN"),
-    ),
-    test_cfg=dict(nms=dict(iou_threshold=0.3)),
-)
 s2anet_stage = dict(
     _base_.narrow, anchor_generator=dict(strides=strides), bbox_coder=dict(norm_factor=None)
 )
@@ -39,40 +28,18 @@ s2anet = {
     "model.bbox_head_refine.0": dict(s2anet_stage, frm_cfg=dict(feat_channels=48, strides=strides)),
     "model.test_cfg.nms.iou_threshold": 0.3,
 }
-ape, dfsnet = "rs_plugins::ape/ape_quick.py", "rs_plugins::dfsnet/dfsnet_quick.py"
 
 rows = {
     "Oriented R-CNN": dict(
         base="mmrotate::oriented_rcnn/oriented-rcnn-le90_r50_fpn_1x_dota.py",
-        options={"model": oriented_rcnn, "optim_wrapper.optimizer.lr": 2e-3},
+        options={"model": oriented_rcnn},
     ),
-    "RTMDet-R": dict(
-        base="mmrotate::rotated_rtmdet/rotated_rtmdet_l-3x-dota.py",
-        options={
-            "model": rtmdet,
-            "optim_wrapper.paramwise_cfg.bypass_duplicate": True,
-            # Its weight averaging, shortened as the schedule is.
-            "custom_hooks.1": dict(momentum=0.01, gamma=100),
-        },
+    "S2ANet": dict(base="mmrotate::s2anet/s2anet-le135_r50_fpn_1x_dota.py", options=s2anet),
+    "APE": dict(base="rs_plugins::ape/ape_quick.py"),
+    "APE with LIIoU": dict(
+        base="rs_plugins::ape/ape_quick.py", options={"model.roi_head.length_independent": True}
     ),
-    "S2ANet": dict(
-        base="mmrotate::s2anet/s2anet-le135_r50_fpn_1x_dota.py", options=s2anet, only=["ssdd"]
-    ),
-    "APE": dict(base=ape, proposals=True, seeds=dict(ssdd=[0, 1, 2])),
-    "DFSNet": dict(base=dfsnet),
+    "DFSNet": dict(base="rs_plugins::dfsnet/dfsnet_quick.py"),
+    "fast": dict(base="rs_plugins::fast/fast_quick.py"),
     "best": dict(base="rs_plugins::best/best_quick.py"),
-    "APE, with the angle regressed directly": dict(
-        base=ape,
-        options={"model.rpn_head.angle_coder": dict(type="DirectAngleCoder")},
-        proposals=True,
-        only=["ssdd"],
-    ),
-    "APE, with IoU for LIIoU": dict(
-        base=ape,
-        options={"model.train_cfg.rcnn.0.assigner.type": "SparseMaxIoUAssigner"},
-        only=["ssdd"],
-    ),
-    "DFSNet, without the adaptive module": dict(
-        base=dfsnet, options={"model.bbox_head_refine.0.frm_cfg.type": "DFSLayer"}, only=["ssdd"]
-    ),
 }

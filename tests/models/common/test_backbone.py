@@ -5,6 +5,7 @@ from mmengine.registry import MODELS
 from safetensors.torch import save_file
 
 from rs_plugins.errors import InputError
+from rs_plugins.models.common.folded_resnet import FoldedResNet
 
 
 def resnet(kind, **options):
@@ -64,3 +65,14 @@ def test_a_timm_backbone_gives_timms_features_from_its_weights(tmp_path):
     assert all(weight.grad is not None for weight in ours.parameters())
     with pytest.raises(InputError, match="no architecture"):
         MODELS.build(dict(type="TimmBackbone", name="hf-hub:someone/convnext_atto"))
+
+
+def test_folding_survives_a_conversion_to_sync_batchnorm():
+    network = FoldedResNet(18, base_channels=8).eval()
+    for name, buffer in network.named_buffers():
+        if "running" in name:
+            buffer.uniform_(0.5, 1.5)
+    images = torch.randn(1, 3, 64, 64)
+    before = network(images)
+    converted = torch.nn.SyncBatchNorm.convert_sync_batchnorm(network).eval()
+    torch.testing.assert_close(converted(images), before, atol=1e-4, rtol=1e-4)

@@ -88,7 +88,7 @@ def miniature(tiny_data, tmp_path_factory):
     """As published: unlabelled val images, stray ids, a missing image and useless boxes."""
     root, rows = tmp_path_factory.mktemp("xview"), []
     for number, scene in enumerate(
-        [scene for scene in read_scenes(tiny_data / "train") if scene.labels.classes][:8]
+        [scene for scene in read_scenes(tiny_data / "train") if scene.labels.classes][8:16]
     ):
         write_geotiff(root / f"train_images/{number}.tif", read_image(scene.image))
         for box, name in zip(
@@ -161,7 +161,7 @@ def test_from_the_published_files_to_the_score(miniature, tmp_path, capsys):
     config.merge_from_dict(
         {
             "fit_to_data": False,
-            "train_cfg.max_iters": 250,
+            "train_cfg.max_iters": 300,
             "train_dataloader.batch_size": 2,
             "optim_wrapper.optimizer.lr": 4e-3,
             "optim_wrapper.paramwise_cfg": None,

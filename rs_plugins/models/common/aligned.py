@@ -1,0 +1,177 @@
+"""Teaching a dense head by the quality of its own boxes, with no wait for the device.
+
+Each object looks at a fixed number of cells, so the work follows the objects and not the image.
+"""
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from mmdet.structures.bbox import get_box_tensor
+from torch import Tensor
+from torch.nn import functional
+
+from rs_plugins.models.common.boxes import as_boxes, long_side_first, to_frame
+from rs_plugins.models.common.detections import by_cell
+from rs_plugins.ops import box_iou_rotated, diff_iou_rotated_2d
+
+# An object looks this many cells to each side of its centre, on every level.
+REACH = 2
+# The level that suits an object has this many cells across it.
+CELLS_ACROSS = 4
+TAUGHT_CELLS = 9
+
+Decode = Callable[[Tensor, Tensor, Tensor], Tensor]
+"""From ``(N, C)`` outputs, and their cells' centres and strides, to ``(N, 5)`` boxes."""
+
+
+class Truths(NamedTuple):
+    """A whole batch's objects, with their long sides first."""
+
+    boxes: Tensor
+    labels: Tensor
+    images: Tensor
+
+    @classmethod
+    def of(cls, by_image: Iterable[tuple[int, Any]]) -> "Truths":
+        """From each image's number and its ``InstanceData``."""
+        parts = (
+            (get_box_tensor(each.bboxes), each.labels, torch.full_like(each.labels, image))
+            for image, each in by_image
+        )
+        rows, labels, images = zip(*parts, strict=True)
+        boxes = long_side_first(as_boxes(torch.cat([each for each in rows if len(each)] or rows)))
+        return cls(boxes, torch.cat(labels), torch.cat(images))
+
+
+class Cells:
+    """Those of a batch, numbered by image, then by level, and then row by row."""
+
+    def __init__(
+        self, shapes: Sequence[Sequence[int]], strides: Sequence[int], device: Any
+    ) -> None:
+        sizes = [height * width for height, width in shapes]
+        table = [
+            (width, height, stride, sum(sizes[:level]))
+            for level, ((height, width), stride) in enumerate(zip(shapes, strides, strict=True))
+        ]
+        self.count, self.levels = sum(sizes), torch.tensor(table).to(device, non_blocking=True)
+        steps = torch.arange(-REACH, REACH + 1, device=device)
+        self.window = torch.cartesian_prod(steps, steps)
+
+    def locate(self, cells: Tensor) -> tuple[Tensor, Tensor]:
+        """The ``(..., 2)`` centres of cells in pixels, and their ``(..., 1)`` strides."""
+        cells = cells % self.count
+        levels = self.levels[torch.bucketize(cells, self.levels[:, 3].contiguous(), right=True) - 1]
+        within, width, strides = cells - levels[..., 3], levels[..., 0], levels[..., 2:3]
+        return (torch.stack([within % width, within // width], dim=-1) + 0.5) * strides, strides
+
+    def around(self, truths: Truths) -> tuple[Tensor, Tensor]:
+        """``(objects, K)`` cells, and how well each is placed for its object, from 0 to 1."""
+        boxes, (extents, strides, starts) = truths.boxes, self.levels[:, None].split([2, 1, 1], -1)
+        places = (boxes[:, None, None, :2] / strides).floor().long() + self.window
+        on_the_map = ((places >= 0) & (places < extents)).all(dim=-1)
+        local = to_frame(((places + 0.5) * strides).flatten(1, 2), boxes).view(places.shape)
+        # However thin an object is, its nearest cell counts.
+        halves = torch.maximum(boxes[:, None, None, 2:4] / 2, strides * 0.7)
+        distance = (local / halves).square().sum(dim=-1)
+        size = boxes[:, 2:4].prod(dim=1).sqrt()[:, None, None] / CELLS_ACROSS
+        misfit = (size.clamp(strides[0], strides[-1]) / strides[..., 0]).log2().square()
+        fitness = (-1.5 * (distance + misfit)).exp() * (on_the_map & (distance < 1.1))
+        cells = starts[..., 0] + places[..., 1] * extents[..., 0] + places[..., 0]
+        cells = cells * on_the_map + (truths.images * self.count)[:, None, None]
+        return cells.flatten(1), fitness.flatten(1)
+
+
+@functools.lru_cache(maxsize=8)
+def _cells(shapes: tuple[Any, ...], strides: tuple[int, ...], device: torch.device) -> Cells:
+    return Cells(shapes, strides, device)
+
+
+def cells_of(levels: Sequence[Tensor], strides: Sequence[int]) -> Cells:
+    return _cells(tuple(each.shape[2:] for each in levels), tuple(strides), levels[0].device)
+
+
+class Lessons(NamedTuple):
+    """``TAUGHT_CELLS`` rows for each object. One whose weight is 0 teaches nothing."""
+
+    cells: Tensor
+    boxes: Tensor
+    labels: Tensor
+    weights: Tensor
+    """At most 1, for an object's best cell."""
+    scores: Tensor
+    """What the cell should say: its weight, times the best IoU that the object has."""
+
+
+@torch.no_grad()
+def lessons(grid: Cells, truths: Truths, outputs: Tensor, decode: Decode) -> Lessons:
+    """``outputs`` has a row for each cell of the batch."""
+    cells, fitness = grid.around(truths)
+    fitness, nearest = fitness.topk(2 * TAUGHT_CELLS, dim=1)
+    cells = cells.gather(1, nearest)
+    found = decode(outputs[cells.flatten()], *grid.locate(cells.flatten()))
+    wanted = truths.boxes.repeat_interleave(cells.shape[1], dim=0)
+    iou = box_iou_rotated(found, wanted, aligned=True).view(cells.shape)
+    merit, best = (fitness * (iou + 0.05) ** 2).topk(TAUGHT_CELLS, dim=1)
+    cells, iou = cells.gather(1, best), iou.gather(1, best)
+    merit = merit / merit[:, :1].clamp(min=1e-12)
+    # A cell goes to the object that needs it most.
+    claims = merit.new_zeros(len(outputs)).scatter_reduce_(
+        0, cells.flatten(), merit.flatten(), "amax"
+    )
+    weights = merit * (merit >= claims[cells])
+    scores = weights * (iou * (weights > 0)).amax(dim=1, keepdim=True)
+    boxes, labels = (each.repeat_interleave(TAUGHT_CELLS, dim=0) for each in truths[:2])
+    return Lessons(cells.flatten(), boxes, labels, weights.flatten(), scores.flatten())
+
+
+def score_loss(logits: Tensor, grid: Cells, taught: Lessons, ignored: Truths | None) -> Tensor:
+    """The summed quality focal loss of ``(cells, classes)``. An ignored object's cells add none."""
+    with torch.no_grad():
+        targets = torch.zeros_like(logits)
+        entries = taught.cells * logits.shape[1] + taught.labels
+        targets.view(-1).scatter_reduce_(0, entries, taught.scores, "amax")
+        counted = torch.ones_like(logits[:, 0])
+        if ignored is not None:
+            cells, fitness = grid.around(ignored)
+            counted.scatter_reduce_(0, cells.flatten(), (fitness < 0.02).flatten().float(), "amin")
+            counted.scatter_reduce_(0, taught.cells, (taught.weights > 0).float(), "amax")
+    entropy = functional.binary_cross_entropy_with_logits(logits, targets, reduction="none")
+    return (entropy * (logits.sigmoid() - targets).square()).sum(dim=1).dot(counted)
+
+
+def ignored_of(batch: Sequence[Any] | None) -> Truths | None:
+    given = [(image, each) for image, each in enumerate(batch or ()) if each]
+    return Truths.of(given) if given else None
+
+
+def dense_losses(
+    head: Any,
+    cls_scores: Sequence[Tensor],
+    bbox_preds: Sequence[Tensor],
+    truths: Truths,
+    ignored: Truths | None,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Of the scores, of the exact IoU, and of the codes, for a head with ``strides`` and a coder.
+
+    Its ``encode`` and ``decode`` take their cells' centres and strides. The angle's code is last.
+    """
+    with torch.autocast(cls_scores[0].device.type, enabled=False):
+        grid = cells_of(cls_scores, head.strides)
+        logits, outputs = (by_cell(each).flatten(0, 1).float() for each in (cls_scores, bbox_preds))
+        taught = lessons(grid, truths, outputs, head.decode)
+        codes, (centres, strides) = outputs[taught.cells], grid.locate(taught.cells)
+        found = head.decode(codes, centres, strides)
+        # The angle learns from its code alone: decoding jumps where that is short.
+        iou = diff_iou_rotated_2d(torch.cat([found[:, :4], found[:, 4:].detach()], 1), taught.boxes)
+        gaps = (codes - head.encode(taught.boxes, centres, strides)).abs()
+        offset = (found[:, :2] - taught.boxes[:, :2]).abs() / strides
+        distance = offset.sum(dim=1) / 2 + gaps[:, 2:4].sum(dim=1) + gaps[:, 4:].sum(dim=1) / 2
+        total = taught.weights.sum().clamp(min=4)
+        return (
+            4 * score_loss(logits, grid, taught, ignored) / total,
+            2 * (1 - iou).dot(taught.weights) / total,
+            0.5 * distance.dot(taught.weights) / total,
+        )

@@ -1,0 +1,37 @@
+import torch
+
+from rs_plugins.models.common import aligned
+
+STRIDES = 4, 8, 16
+
+
+def taught(boxes):
+    """By a head whose every cell predicts a 9 x 3 box on its own centre."""
+    grid = aligned.Cells([(64 // each,) * 2 for each in STRIDES], STRIDES, "cpu")
+    zeros = torch.zeros(len(boxes), dtype=torch.long)
+
+    def decode(_, centres, strides):
+        return torch.cat([centres, torch.tensor([9, 3, 0]).expand(len(centres), 3)], dim=1)
+
+    truths = aligned.Truths(torch.tensor(boxes), zeros, zeros)
+    return grid, aligned.lessons(grid, truths, torch.zeros(grid.count, 1), decode)
+
+
+def test_each_car_in_a_row_has_its_own_nearest_cell():
+    centres = [[30.0, 10.0 + 4 * row] for row in range(8)]
+    grid, lessons = taught([[*centre, 9, 3, 0] for centre in centres])
+    best = lessons.cells[lessons.weights == 1]
+    assert grid.locate(best)[0].tolist() == centres
+    assert lessons.scores.max() == 1
+    used = lessons.cells[lessons.weights > 0]
+    assert torch.isin(used, best).sum() == len(best)
+
+
+def test_an_ignored_object_teaches_no_background():
+    grid, lessons = taught([[10.0, 10, 9, 3, 0]])
+    zero = torch.zeros(1, dtype=torch.long)
+    ignored = aligned.Truths(torch.tensor([[42.0, 42, 9, 3, 0]]), zero, zero)
+    logits = torch.zeros(grid.count, 1, requires_grad=True)
+    aligned.score_loss(logits, grid, lessons, ignored).backward()
+    finest = logits.grad[: 16 * 16].view(16, 16)
+    assert finest[10, 10] == 0 and finest[2, 2] < 0 < finest[6, 6]
