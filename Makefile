@@ -5,7 +5,7 @@ COMPILED := .venv-compiled
 
 LANES := lane-upstream lane-newest lane-light lane-compiled
 
-.PHONY: install install-compiled clean demo test lint bench wheel constraints $(LANES)
+.PHONY: install install-compiled clean demo test lint docs bench wheel constraints $(LANES)
 
 install: .venv/.project
 
@@ -20,6 +20,9 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: install
+	$(BIN)/mkdocs build
 
 bench: install-compiled
 	$(COMPILED)/bin/python -m scripts.bench $(if $(DATA),--data "$(DATA)")

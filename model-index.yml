@@ -3,5 +3,6 @@ Import:
   - configs/aspdnet/metafile.yml
   - configs/best/metafile.yml
   - configs/dfsnet/metafile.yml
+  - configs/fast/metafile.yml
   - configs/orsim/metafile.yml
   - configs/rfl/metafile.yml

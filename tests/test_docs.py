@@ -11,15 +11,18 @@ from mmengine.config import Config
 from mmengine.registry import TRANSFORMS, DefaultScope
 
 from rs_plugins import cli
+from rs_plugins.engine.networks import fitted_config
 from rs_plugins.imagery.scene import read_image
 from rs_plugins.training.options import read_config
+from rs_plugins.training.timm_swap import with_timm_backbone
 from tests import stock
 from tests.layouts import write_geotiff
 
 ROOT = Path(__file__).parents[1]
 PAGES = [
     ROOT / "README.md",
-    *sorted(ROOT.glob("docs/*.md")),
+    ROOT / "CHANGELOG.md",
+    *sorted(ROOT.glob("docs/**/*.md")),
     *sorted(ROOT.glob("configs/*/README.md")),
 ]
 
@@ -49,7 +52,10 @@ def test_no_snippet_is_left_out():
 @pytest.mark.parametrize("text", CONFIGS)
 def test_a_config_takes_a_step(text, tmp_path):
     (tmp_path / "config.py").write_text(text)
-    config = stock.narrowed(read_config(tmp_path / "config.py"))
+    config = read_config(tmp_path / "config.py")
+    config.model.backbone.init_cfg = None
+    config = with_timm_backbone(config) if "timm_backbone" in config else stock.narrowed(config)
+    config.model = fitted_config(config.model, 3)
     assert config.custom_imports.imports == ["rs_plugins"]
     with DefaultScope.overwrite_default_scope(config.default_scope):
         (losses,) = stock.train_steps(stock.build(config), 1, size=96)
@@ -82,7 +88,7 @@ def test_a_program_runs(text, trained, tiny_data, tmp_path, monkeypatch, capsys)
         )
     else:
         shutil.copytree(trained.folder, tmp_path / "out/run")
-    for name in ("scene.tif", "scenes/a.tif"):
+    for name in ("scene.tif", "scenes/a.tif", "sheets/a.tif"):
         write_geotiff(tmp_path / name, read_image(tiny_data / "val/images/val000.png"))
     exec(text, {})
     assert re.search(r"\['(plane|ship|truck)'.*\]$", capsys.readouterr().out)

@@ -14,3 +14,5 @@ env_cfg = dict(
     mp_cfg=dict(mp_start_method="fork", opencv_num_threads=0), dist_cfg=dict(backend="nccl")
 )
 randomness = dict(seed=0)
+# For MMRotate's browse_dataset.py.
+visualizer = dict(type="mmrotate.RotLocalVisualizer", name="visualizer")

@@ -1,5 +1,5 @@
-# The paper's winning entry for DOTA-v1.5, which is three of these. docs/leaderboard.md has the
-# command. The paper does not name its scales; these are the usual ones for DOTA.
+# The paper's winning entry for DOTA-v1.5, which is three of these. docs/guides/leaderboard.md
+# has the command. The paper does not name its scales; these are the usual ones for DOTA.
 _base_ = "ape_r50_pafpn_18e_dota.py"
 
 classes = (*_base_.classes, "container-crane")

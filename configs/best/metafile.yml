@@ -12,3 +12,6 @@ Models:
   - Name: best_quick
     In Collection: Best
     Config: configs/best/best_quick.py
+  - Name: best_gpu
+    In Collection: Best
+    Config: configs/best/best_gpu.py

@@ -29,3 +29,13 @@ Models:
     Config: configs/rfl/rfl_undersampled_r50_fpn_180k_xview.py
     Metadata:
       Training Data: xView
+  - Name: rfl_continuous_r50_fpn_180k_xview
+    In Collection: Reduced Focal Loss
+    Config: configs/rfl/rfl_continuous_r50_fpn_180k_xview.py
+    Metadata:
+      Training Data: xView
+  - Name: rfl_fine_tune_r50_fpn_20k_xview
+    In Collection: Reduced Focal Loss
+    Config: configs/rfl/rfl_fine_tune_r50_fpn_20k_xview.py
+    Metadata:
+      Training Data: xView

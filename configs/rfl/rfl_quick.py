@@ -2,6 +2,7 @@
 _base_ = ["../_base_/rfl_model.py", "../_base_/quick.py"]
 
 default_scope = "mmdet"
+visualizer = dict(type="mmdet.DetLocalVisualizer")
 channels = 64
 _base_.train_dataloader.dataset.pipeline[1].update(upright=True)
 

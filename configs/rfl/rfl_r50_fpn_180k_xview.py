@@ -2,6 +2,7 @@
 _base_ = ["../_base_/rfl_model.py", "../_base_/runtime.py"]
 
 default_scope = "mmdet"
+visualizer = dict(type="mmdet.DetLocalVisualizer")
 model = dict(roi_head=dict(bbox_head=dict(loss_cls=dict(continuous=False))))
 
 tiles = dict(tile_size=700, tile_overlap=80)

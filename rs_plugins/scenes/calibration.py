@@ -38,12 +38,14 @@ def counts_by_floor(density: np.ndarray) -> np.ndarray:
 
 
 def fitted(counted: np.ndarray, labelled: np.ndarray) -> tuple[list[float], list[float]]:
-    """For each class, the floor with the least error, and the gain that then makes its total right.
+    """For each class, a floor with little error, and the gain that then makes its total right.
 
     ``counted`` is ``(images, classes, floors)``, and ``labelled`` is ``(images, classes)``.
     """
     wanted = labelled[..., None]
     gains = (wanted.sum(axis=0) + _PRIOR_OBJECTS) / (counted.sum(axis=0) + _PRIOR_OBJECTS)
     gains = gains.clip(1 / _MOST_GAIN, _MOST_GAIN)
-    best = np.abs(counted * gains - wanted).sum(axis=0).argmin(axis=1)
+    errors = np.abs(counted * gains - wanted).sum(axis=0)
+    # Objects in new images are fainter than those that were learnt, so the lowest good floor wins.
+    best = (errors <= 1.05 * errors.min(axis=1, keepdims=True)).argmax(axis=1)
     return FLOORS[best].tolist(), gains[np.arange(len(best)), best].round(4).tolist()

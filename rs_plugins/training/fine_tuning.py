@@ -1,22 +1,36 @@
 """Starting from a trained model, for other classes."""
 
+import copy
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
+from mmengine.config import Config
 from mmengine.registry import MODELS, DefaultScope
 from torch import Tensor, nn
 
+from rs_plugins.engine import trust
 from rs_plugins.engine.checkpoints import load_weights, read_checkpoint
+from rs_plugins.engine.configs import scope_of
 from rs_plugins.engine.model_file import stored_card
 from rs_plugins.engine.networks import fitted_config, widen_first_convolution, widened
 from rs_plugins.errors import InputError
 from rs_plugins.formats.labels.record import spelt_as
 from rs_plugins.inference.card import ModelCard, plain
 from rs_plugins.progress import say
+from rs_plugins.training.timm_swap import with_timm_backbone
+
+
+def _network(model: Mapping[str, Any], class_count: int, scope: str) -> nn.Module:
+    with DefaultScope.overwrite_default_scope(scope):
+        return MODELS.build(fitted_config(plain(model), class_count))
+
+
+def _heads(model: Mapping[str, Any]) -> set[str]:
+    return {name for name in model if "head" in name}
 
 
 class StartingPoint:
@@ -27,10 +41,23 @@ class StartingPoint:
             raise InputError(f"{path} does not name its classes. Start from a model.pth.")
         self.card = card
 
+    def with_its_network(self, settings: Config) -> Config:
+        """A config's network may have changed since it trained this model. The weights decide."""
+        stored, own = self.card.model, with_timm_backbone(settings).model
+        if stored.get("type") != own.get("type") or _heads(stored) != _heads(own):
+            return settings
+        if _network(own, 1, scope_of(settings)).state_dict().keys() <= self.weights.keys():
+            return settings
+        trust.admit(self.card, self.path)
+        say(f"The config's network does not fit {self.path}, so that model's own is trained.")
+        settings = copy.deepcopy(settings)
+        settings.update(timm_backbone=None)
+        settings.model = fitted_config(stored, len(self.card.classes))
+        return settings
+
     def filler(self, card: ModelCard) -> Callable[[nn.Module], None]:
         # What grows with one more class is the classes' own.
-        with DefaultScope.overwrite_default_scope(card.scope):
-            wider = MODELS.build(fitted_config(plain(card.model), len(card.classes) + 1))
+        wider = _network(card.model, len(card.classes) + 1, card.scope)
         widen_first_convolution(wider, card.preprocessing.band_choice)
         shapes = {name: tensor.shape for name, tensor in wider.state_dict().items()}
         bands = card.preprocessing.band_choice

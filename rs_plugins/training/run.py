@@ -79,6 +79,7 @@ def train(request: Request) -> Any:
 
     saved = resuming.saved_plan(folder) if resume else None
     start = StartingPoint(request.start_from) if request.start_from else None
+    settings = start.with_its_network(settings) if start else settings
     earlier = start.card if start and not request.refit else None
     plan = make_plan(
         settings,

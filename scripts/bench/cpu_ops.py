@@ -185,5 +185,4 @@ def density(table: Table, _: Tensor) -> None:
         lambda: density_target(points, labels, (1, 128, 128), (1024, 1024), 8, 15),
         {"one scipy Gaussian filter": lambda: gaussian_filter(dots, 15)},
         lambda *_: None,
-        {"one scipy Gaussian filter": 1},
     )

@@ -166,3 +166,8 @@ def test_only_some_classes_may_be_counted(tiny_data, tmp_path):
     )
     ships = sum(each.labels.names.count("ship") for each in read_scenes(tiny_data / "val"))
     assert (report.classes, report.labelled.sum()) == (["ship"], ships)
+
+
+def test_a_large_empty_scene_counts_next_to_nothing(counter, tmp_path):
+    ground = np.clip(np.random.normal(75, 3, (2000, 2000, 3)), 0, 255).astype(np.uint8)
+    assert api.count(counter, write_geotiff(tmp_path / "a.tif", ground))["a"].sum() < 0.5

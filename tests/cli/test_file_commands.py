@@ -238,3 +238,19 @@ def test_drawing_without_opencv_says_how_to_get_it(untidy, capsys, monkeypatch):
     monkeypatch.setitem(sys.modules, "cv2", None)
     assert call("check", untidy, "--draw", untidy.parent / "drawn") == 1
     assert "pip install opencv-python-headless" in capsys.readouterr().err
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_a_hundred_thousand_detections_are_scored_in_little_memory(tmp_path):
+    corners = np.array([0, 0, 20, 0, 20, 9, 0, 9])
+    rows = [" ".join(map(str, corners + 30 * np.tile(divmod(n, 20), 4))) for n in range(400)]
+    files = {f"labels/{n}.txt": "".join(f"{row} ship 0\n" for row in rows) for n in range(250)}
+    found = "".join(f"{n} 0.9 {row}\n" for n in range(250) for row in rows)
+    write_files(tmp_path, files | {"found/Task1_ship.txt": found})
+    code = (
+        "import sys; from rs_plugins.cli import main; main(sys.argv[1:]);"
+        "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
+    )
+    command = "score", tmp_path / "found", tmp_path / "labels", "--json"
+    scores, kilobytes = run_command(sys.executable, "-c", code, *command).stdout.rsplit(None, 1)
+    assert json.loads(scores)["mAP"] == pytest.approx(1) and int(kilobytes) < 250e6 / 1024

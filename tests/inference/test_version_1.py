@@ -28,3 +28,19 @@ def test_it_gives_the_same_detections(tmp_path, exported):
         assert now[:, 0] == pytest.approx(before[:, 0], abs=1e-4)
         assert now[:, 1:] == pytest.approx(before[:, 1:], abs=0.011)
     assert score_folder(tmp_path, STORED / "scene.txt").mean_ap == pytest.approx(1)
+
+
+def test_it_is_fine_tuned_by_todays_config(tiny_data, tmp_path):
+    options = {"optim_wrapper.optimizer.lr": 0}
+    api.train(
+        "ape_demo.py",
+        tiny_data,
+        tmp_path,
+        start_from=STORED / "model.pth",
+        steps=1,
+        options=options,
+    )
+    before, after = (api.load_model(each / "model.pth") for each in (STORED, tmp_path))
+    assert after.card.model == before.card.model
+    api.predict(after, STORED / "scene.png", tmp_path / "found")
+    assert score_folder(tmp_path / "found", STORED / "scene.txt").mean_ap > 0.9

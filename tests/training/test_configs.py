@@ -1,17 +1,23 @@
 import shutil
+import sys
+from pathlib import Path
 
+import mmrotate
 import pytest
 import timm
 import torch
 from mmengine.registry import MODELS
 
+from rs_plugins.datasets.synthetic import write_dataset
 from rs_plugins.engine import configs
+from rs_plugins.engine.configs import packaged_configs
 from rs_plugins.formats.labels.dota import CLASSES
 from rs_plugins.geometry.objects import Objects
 from rs_plugins.geometry.shapes import box_corners
 from rs_plugins.training.fitting import choose_scale
 from rs_plugins.training.options import read_config
 from tests import stock
+from tests.commands import run_command
 from tests.plans import planned
 
 
@@ -52,3 +58,14 @@ def test_the_competition_recipe_has_its_sixteen_classes_and_three_scales():
         backbone = MODELS.build(config.model.backbone)
         published = timm.create_model("resnext101_32x4d").state_dict()
     assert all(published[name].shape == each.shape for name, each in backbone.state_dict().items())
+
+
+@pytest.mark.parametrize("config", ["fast/fast_quick.py", "rfl/rfl_quick.py"])
+def test_mmrotates_browser_draws_our_training_views(config, tmp_path):
+    write_dataset(tmp_path / "data", train=3, val=1, size=160)
+    script = Path(mmrotate.__file__).parent / ".mim/tools/analysis_tools/browse_dataset.py"
+    options = "--cfg-options", f"train_dataloader.dataset.data_root={tmp_path / 'data/train'}"
+    command = script, packaged_configs() / config, "--not-show", "--output-dir", tmp_path / "seen"
+    finished = run_command(sys.executable, *command, *options)
+    assert finished.returncode == 0, finished.stderr[-3000:]
+    assert len(list(tmp_path.glob("seen/*.png"))) == 3

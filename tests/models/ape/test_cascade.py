@@ -15,7 +15,11 @@ from tests.shapes import assert_near, corners
 
 @pytest.fixture
 def model():
-    config = Config.fromfile(packaged_configs() / "ape/ape_demo.py")
+    """The demo's widths, with the paper's heads."""
+    config, paper = read_config("ape_demo.py"), read_config("ape_r50_pafpn_18e_dota.py").model
+    config.model.rpn_head.type, config.model.train_cfg.rcnn = "APERPNHead", paper.train_cfg.rcnn
+    config.model.roi_head.update(type="APECascadeRoIHead", refine_angle=False, jittered=0)
+    del config.model.roi_head.labels_a_view
     config.model = fitted_config(config.model, 3)
     return stock.build(config)
 
@@ -75,6 +79,11 @@ def test_the_score_is_stage_twos_and_there_is_no_cap(model):
     assert_near(found.scores, [0.75] * 4900, 1e-6)
     assert_near(found.bboxes[0], [-1, -2, 1, -2, 1, 2, -1, 2], 1e-6)
     assert (found.labels.unique().tolist(), nothing.bboxes.shape) == ([1], (0, 8))
+
+
+def test_the_papers_heads_learn_a_tiny_set(model):
+    stock.train_steps(model, 120, box_type="qbox")
+    assert stock.overlap_with_labels(model, "qbox") > 0.7
 
 
 def test_the_papers_recipe():
