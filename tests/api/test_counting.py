@@ -23,10 +23,14 @@ SMALL = {
     "model.density_head": dict(in_channels=24, pyramid_channels=8, channels=(16, 16, 16)),
     "model.density_head.norm_steps": 120,
     "train_dataloader.batch_size": 4,
-    "train_dataloader.dataset.pipeline": [dict(type="LoadScene"), dict(type="mmdet.PackDetInputs")],
+    "train_dataloader.dataset.pipeline": [
+        dict(type="LoadScene"),
+        dict(type="RandomView", size=160),
+        dict(type="mmdet.PackDetInputs"),
+    ],
     "optim_wrapper": dict(optimizer=dict(lr=3e-3), paramwise_cfg=None),
     "param_scheduler.0.end": 10,
-    "train_cfg.max_iters": 400,
+    "train_cfg.max_iters": 600,
 }
 ROTATED = NORTH_UP @ rasterio.Affine.rotation(20)
 

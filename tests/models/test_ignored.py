@@ -7,7 +7,11 @@ from mmengine.registry import DefaultScope
 from rs_plugins.engine.configs import packaged_configs
 from tests import stock
 
-CONFIGS = {"ape/ape_demo.py": "qbox", "dfsnet/dfsnet_quick.py": "qbox", "rfl/rfl_quick.py": "hbox"}
+CONFIGS = {
+    "ape/ape_r50_pafpn_18e_dota.py": "qbox",
+    "dfsnet/dfsnet_quick.py": "qbox",
+    "rfl/rfl_quick.py": "hbox",
+}
 
 
 @pytest.mark.parametrize(("name", "box_type"), CONFIGS.items())

@@ -27,6 +27,9 @@ def briefly_trained(method, folder, steps=40):
     config = read_config(f"{method}_quick.py", {"model.backbone.init_cfg": None})
     if "depth" in config.model.backbone:
         config.model.backbone.update(norm_eval=False, frozen_stages=-1)
+    if "rpn_head" in config.model:
+        # So briefly trained, it would propose too little to compare.
+        config.model.test_cfg.rpn.score_thr = 0.02
     card = card_for(config, ModelCard(["plane", "ship", "truck"]))
     config.model = card.model
     with DefaultScope.overwrite_default_scope(config.default_scope):

@@ -22,6 +22,10 @@ class AlignedRPNHead(APERPNHead):
     and has losses of its own. In training, ``nms_pre`` counts the cells of all levels together.
     """
 
+    def __init__(self, *args: Any, **options: Any) -> None:
+        aligned.refuse_other_losses(self, options, "APERPNHead")
+        super().__init__(*args, **options)
+
     def activated(self, outputs: Tensor) -> Tensor:
         return outputs.float()
 

@@ -12,7 +12,7 @@ from torch.nn import functional
 from rs_plugins.geometry.overlap import Divisor, Geometry
 from rs_plugins.models.ape import roi_coders
 from rs_plugins.models.ape.roi_head import IGNORED_SHARE, APECascadeRoIHead, as_rois, disturbed
-from rs_plugins.models.common.aligned import Truths, ignored_of
+from rs_plugins.models.common.aligned import Truths, ignored_of, refuse_other_losses
 from rs_plugins.models.common.boxes import as_boxes, as_quads
 from rs_plugins.ops import box_iou_quadri, diff_iou_rotated_2d
 from rs_plugins.ops.matching import match
@@ -34,7 +34,7 @@ def _apart(boxes: Tensor, images: Tensor) -> Tensor:
 class QualityCascadeRoIHead(APECascadeRoIHead):
     """The same network and prediction. A batch is taught at once, with no wait for the device.
 
-    Every proposal is a sample, so ``train_cfg``, ``loss_cls`` and ``loss_bbox`` are not used.
+    Every proposal is a sample, so ``train_cfg`` is not used, and it has losses of its own.
     The other arguments are ``APECascadeRoIHead``'s.
 
     Args:
@@ -45,6 +45,7 @@ class QualityCascadeRoIHead(APECascadeRoIHead):
     def __init__(
         self, *args: Any, labels_a_view: int = 16, length_independent: bool = False, **options: Any
     ) -> None:
+        refuse_other_losses(self, options, "APECascadeRoIHead")
         options["train_cfg"] = None
         super().__init__(*args, **options)
         self.labels_a_view = labels_a_view

@@ -4,7 +4,7 @@ Each object looks at a fixed number of cells, so the work follows the objects an
 """
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -12,6 +12,7 @@ from mmdet.structures.bbox import get_box_tensor
 from torch import Tensor
 from torch.nn import functional
 
+from rs_plugins.errors import InputError
 from rs_plugins.models.common.boxes import as_boxes, long_side_first, to_frame
 from rs_plugins.models.common.detections import by_cell
 from rs_plugins.ops import box_iou_rotated, diff_iou_rotated_2d
@@ -145,6 +146,15 @@ def score_loss(logits: Tensor, grid: Cells, taught: Lessons, ignored: Truths | N
 def ignored_of(batch: Sequence[Any] | None) -> Truths | None:
     given = [(image, each) for image, each in enumerate(batch or ()) if each]
     return Truths.of(given) if given else None
+
+
+def refuse_other_losses(head: object, options: Mapping[str, Any], instead: str) -> None:
+    """A head with losses of its own must not pass over those that a config gives it."""
+    for name in ("loss_cls", "loss_bbox"):
+        if options.get(name):
+            raise InputError(
+                f"{type(head).__name__} has losses of its own. For another {name}, use {instead}."
+            )
 
 
 def dense_losses(

@@ -7,6 +7,7 @@ from mmengine.structures import InstanceData
 
 from rs_plugins.engine.configs import packaged_configs
 from rs_plugins.engine.networks import fitted_config
+from rs_plugins.errors import InputError
 from rs_plugins.models.ape.roi_head import Truth
 from rs_plugins.training.options import read_config
 from tests import stock
@@ -122,3 +123,10 @@ def test_our_recipe_for_dota_reaches_every_parameter():
     batch = model.data_preprocessor(stock.batch("qbox", 1, 96), True)
     model.parse_losses(model(**batch, mode="loss"))[0].backward()
     assert all(weight.grad.isfinite().all() for weight in model.parameters())
+
+
+@pytest.mark.parametrize("head", ["rpn_head", "roi_head"])
+def test_our_heads_refuse_a_loss_that_they_would_not_use(head):
+    config = read_config("ape_demo.py", {f"model.{head}.loss_cls.type": "ReducedFocalLoss"})
+    with pytest.raises(InputError, match="For another loss_cls, use APE"):
+        stock.build(config)

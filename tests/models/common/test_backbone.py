@@ -68,11 +68,13 @@ def test_a_timm_backbone_gives_timms_features_from_its_weights(tmp_path):
 
 
 def test_folding_survives_a_conversion_to_sync_batchnorm():
-    network = FoldedResNet(18, base_channels=8).eval()
+    network = FoldedResNet(18, base_channels=8)
+    network.eval()
     for name, buffer in network.named_buffers():
         if "running" in name:
             buffer.uniform_(0.5, 1.5)
     images = torch.randn(1, 3, 64, 64)
     before = network(images)
-    converted = torch.nn.SyncBatchNorm.convert_sync_batchnorm(network).eval()
+    converted = torch.nn.SyncBatchNorm.convert_sync_batchnorm(network)
+    converted.eval()
     torch.testing.assert_close(converted(images), before, atol=1e-4, rtol=1e-4)

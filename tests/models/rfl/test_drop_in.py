@@ -18,8 +18,8 @@ DROP_INS = {
     "Oriented R-CNN": (stock.ORIENTED_RCNN, TWO_STAGES, "rbox"),
     "RetinaNet": (stock.RETINANET, f"model = dict(bbox_head={SIGMOID})", "rbox"),
     "APE": (
-        str(packaged_configs() / "ape/ape_demo.py"),
-        f"model = dict(rpn_head=dict({OURS}), roi_head={SOFTMAX})",
+        str(packaged_configs() / "ape/ape_r50_pafpn_18e_dota.py"),
+        f"model = dict(rpn_head=dict({OURS}), roi_head={SOFTMAX})".replace("_delete_=True, ", ""),
         "qbox",
     ),
     "DFSNet": (

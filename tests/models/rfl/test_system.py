@@ -172,8 +172,7 @@ def test_from_the_published_files_to_the_score(miniature, tmp_path, capsys):
     config.train_dataloader.dataset.pipeline[1] = dict(type="mmdet.LoadAnnotations")
     config.train_dataloader.dataset.upright = True
     config.dump(tmp_path / "small.py")
-    api.train(tmp_path / "small.py", miniature, tmp_path / "run")
-    learnt = api.test(tmp_path / "small.py", tmp_path / "run/model.pth", miniature, split="train")
+    learnt = api.train(tmp_path / "small.py", miniature, tmp_path / "run", trainval=True)
     assert learnt.mean_ap > 0.7
     assert min(learnt.extras["rpn_recall"], learnt.extras["rpn_mean_recall"]) > 0.8
 
