@@ -19,8 +19,8 @@ case $lane in
     tests=("${stack[@]}" tests/stand_in/test_accelerate.py)
     ;;
   newest)
-    environment "$env" "$python" "$wheel[stack]" pytest
-    tests=("${stack[@]}" tests/stand_in/test_stock_models.py)
+    environment "$env" "$python" "$wheel[stack,onnx]" pytest
+    tests=("${stack[@]}" tests/stand_in/test_stock_models.py tests/inference/test_version_1.py)
     ;;
   light)
     environment "$env" "$python" "$wheel[onnx]" pytest

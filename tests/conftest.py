@@ -1,12 +1,15 @@
 import os
 import sys
+from importlib import import_module, util
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-import torch
 
 from tests.commands import run_command
+
+# The core is also tested where there is none.
+torch = util.find_spec("torch") and import_module("torch")
 
 
 def pytest_addoption(parser):
@@ -21,7 +24,7 @@ def pytest_sessionfinish(session):
 
 def pytest_configure(config):
     """Results are compared bit for bit and runs are forked, so only tests that ask use a GPU."""
-    if torch.cuda.is_available() and not os.environ.get("RS_PLUGINS_DEVICE"):
+    if torch and torch.cuda.is_available() and not os.environ.get("RS_PLUGINS_DEVICE"):
         os.environ["RS_PLUGINS_DEVICE"] = "cpu"
 
 
@@ -39,7 +42,8 @@ def pytest_collection_modifyitems(config, items):
 
 @pytest.fixture(autouse=True)
 def seeded():
-    torch.manual_seed(0)
+    if torch:
+        torch.manual_seed(0)
     if "numpy" in sys.modules:
         sys.modules["numpy"].random.seed(0)
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from rs_plugins.errors import InstallError
 from rs_plugins.formats.results import layers, pictures
 from rs_plugins.geometry.objects import Objects
 from rs_plugins.inference.card import POINTS, ModelCard
@@ -65,7 +66,10 @@ def as_png(image: np.ndarray) -> bytes:
 
 def geodataframe(by_image: Mapping[str, Detected]) -> Any:
     """In the coordinate system of the first scene."""
-    import geopandas
+    try:
+        import geopandas
+    except ImportError:
+        raise InstallError("This needs GeoPandas. Run `pip install geopandas`.") from None
 
     parts = [(each.shown, each.source.placed()) for each in by_image.values()]
     classes = next(iter(by_image.values())).card.classes

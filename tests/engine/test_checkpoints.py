@@ -1,5 +1,6 @@
 import pickle
 import tarfile
+import zipfile
 
 import pytest
 import torch
@@ -38,9 +39,12 @@ def test_none_of_torchs_layouts_runs_code(tmp_path, layout):
 
 
 def test_torchscript_is_not_opened(tmp_path, monkeypatch):
-    torch.jit.trace(torch.nn.ReLU(), torch.ones(1)).save(str(tmp_path / "a.pth"))
+    torch.save({}, tmp_path / "a.pth")
+    # This member is how torch knows such an archive.
+    with zipfile.ZipFile(tmp_path / "a.pth", "a") as archive:
+        archive.writestr("a/constants.pkl", b"")
     opened = []
-    monkeypatch.setattr(torch.jit, "load", lambda *args, **_: opened.append(args))
+    monkeypatch.setattr(torch.jit, "load", lambda *args, **_: opened.append(args), raising=False)
     with pytest.raises(InputError, match="more than tensors"):
         read_checkpoint(tmp_path / "a.pth")
     assert not opened
