@@ -8,17 +8,18 @@ unset PYTHONPATH
 site_packages() { "$1/bin/python" -c "import site; print(site.getsitepackages()[0])"; }
 
 upstream_stack() {
-  [[ -f $1/.ready ]] && return
+  # The mark is this recipe, so that a changed one is built afresh.
+  [[ $(cat "$1/.ready" 2>/dev/null) == "$(declare -f upstream_stack)" ]] && return
   command -v micromamba >/dev/null || { echo "This lane needs micromamba on PATH." >&2; exit 1; }
   rm -rf "$1"
   micromamba create --quiet --yes --prefix "$1" --override-channels --channel conda-forge \
     python=3.11 "pytorch=2.0.*=cpu*" "torchvision=0.15.*=cpu*" "mmcv=2.0.1=cpu*" pip
   "$1/bin/python" -m pip install --quiet mmdet==3.0.0 mmrotate==1.0.0rc1 "numpy<2" \
-    "setuptools<80" opencv-python-headless pytest
+    "setuptools<80" opencv-python-headless pytest timm
   # That MMRotate release needs a name that Python 3.10 dropped. Its dev-1.x branch does not.
   echo "import collections.abc; collections.Sequence = collections.abc.Sequence" \
     >"$(site_packages "$1")/old_collections.pth"
-  touch "$1/.ready"
+  declare -f upstream_stack >"$1/.ready"
 }
 
 # A new environment $1 of the Python $2, with the packages that follow, and none of our pins.

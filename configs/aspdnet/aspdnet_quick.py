@@ -3,7 +3,7 @@ _base_ = ["../_base_/resnet50.py", "../_base_/quick.py"]
 
 _base_.backbone.update(out_indices=(1, 2), frozen_stages=1)
 # Views that are mostly on objects would teach that objects are commoner than they are.
-_base_.train_dataloader.dataset.pipeline[1].object_prob = 0.3
+_base_.train_dataloader.dataset.pipeline[1].update(object_prob=0.3, any_angle_prob=0.5)
 
 model = dict(
     type="DensityCounter",
@@ -24,4 +24,7 @@ val_evaluator = test_evaluator = dict(type="CountMetric")
 train_cfg = dict(max_iters=1500)
 # At the common rate the offsets run away, and the last layer is slow to leave its start.
 rates = dict(conv_offset=dict(lr_mult=0.05), conv_density=dict(lr_mult=10))
-optim_wrapper = dict(paramwise_cfg=dict(custom_keys=rates))
+optim_wrapper = dict(
+    optimizer=dict(type="MuonAdamW", lr=1.5e-3), paramwise_cfg=dict(custom_keys=rates)
+)
+custom_hooks = [dict(type="AverageWeightsHook")]
