@@ -12,6 +12,7 @@ from typing import Any
 # registry -> name -> the module under rs_plugins that defines it
 NAMES = {
     "MODELS": {
+        "AlignedDFSHead": "models.dfsnet.aligned_head",
         "AlignedRPNHead": "models.ape.aligned_rpn",
         "APECascadeRoIHead": "models.ape.roi_head",
         "APERPNHead": "models.ape.rpn_head",

@@ -23,12 +23,12 @@ def main() -> None:
 
     runner: Any = api.load_model(args.model, device="cpu").runner
     network, image, runner.dtype = runner.network, read_image(args.image), None
-    head, calls, scores = network.bbox_head_refine[0], {}, []
+    head, calls, scores = getattr(network, "bbox_head", None) or network.bbox_head_refine[0], {}, []
     for conv in (module for module in head.modules() if isinstance(module, DeformAlignConv2d)):
         conv.register_forward_pre_hook(
             lambda conv, inputs: calls.setdefault(conv.weight.shape[2], []).append(inputs[1:])
         )
-    head.retina_cls.register_forward_hook(
+    (head.second.conv_cls if hasattr(head, "second") else head.retina_cls).register_forward_hook(
         lambda _, inputs, logits: scores.append(logits[0].amax(dim=0))
     )
     runner([image])

@@ -1,36 +1,21 @@
 # DFSNet for two CPU cores: rs-plugins train configs/dfsnet/dfsnet_quick.py --data DIR
-_base_ = ["../_base_/dfsnet_model.py", "../_base_/quick_oriented.py"]
-
-# P2-P5 instead of P3-P7: images are not enlarged, so small objects need the finer level.
-strides = [4, 8, 16, 32]
-channels = 48
-narrow = dict(
-    in_channels=channels,
-    feat_channels=channels,
-    # The angle in radians, not half turns, so that it counts for as much as the other four numbers.
-    bbox_coder=dict(_base_.stage.bbox_coder, norm_factor=None),
-    # MMRotate's small initial weights suit a long schedule.
-    init_cfg=dict(
-        type="Kaiming",
-        layer="Conv2d",
-        override=[
-            dict(type="Normal", name="retina_cls", std=0.01, bias_prob=0.01),
-            dict(type="Normal", name="retina_reg", std=0.001),
-        ],
-    ),
-)
-
-refine = _base_.model.bbox_head_refine[0]
-refine.update(narrow)
-refine.frm_cfg.update(feat_channels=channels, strides=strides)
-refine.anchor_generator.strides = strides
+_base_ = ["../_base_/resnet50.py", "../_base_/quick_oriented.py"]
 
 model = dict(
+    type="mmdet.SingleStageDetector",
     backbone=_base_.backbone,
-    neck=dict(in_channels=[64, 128, 256], out_channels=channels, start_level=0, num_outs=4),
-    bbox_head_init=dict(anchor_generator=dict(strides=strides), **narrow),
+    neck=dict(
+        type="mmdet.FPN",
+        in_channels=[64, 128, 256],
+        out_channels=48,
+        num_outs=4,
+        norm_cfg=dict(type="BN"),
+    ),
+    # P2-P5 instead of P3-P7: small objects need the finer level.
+    bbox_head=dict(type="AlignedDFSHead", num_classes=15, in_channels=48, strides=(4, 8, 16, 32)),
     # At the paper's 0.1, ships moored side by side suppress each other.
-    test_cfg=dict(nms=dict(iou_threshold=0.3)),
+    test_cfg=dict(score_thr=0.03, nms=dict(iou_threshold=0.3)),
 )
-# Its steps cost more than APE's.
-train_cfg = dict(max_iters=2400)
+# At the common rate the offsets run away.
+optim_wrapper = dict(paramwise_cfg=dict(custom_keys=dict(conv_offset=dict(lr_mult=0.05))))
+train_cfg = dict(max_iters=2700)

@@ -19,6 +19,7 @@ from rs_plugins.training.schedule import at_length
 
 _OUR_METRICS = ("SceneMetric", "CountMetric", "PointMetric")
 _OUR_HEADS = (
+    "AlignedDFSHead",
     "APERPNHead",
     "APECascadeRoIHead",
     "DFSRefineHead",

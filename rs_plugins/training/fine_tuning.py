@@ -14,13 +14,14 @@ from torch import Tensor, nn
 
 from rs_plugins.engine import trust
 from rs_plugins.engine.checkpoints import load_weights, read_checkpoint
-from rs_plugins.engine.configs import scope_of
+from rs_plugins.engine.configs import nested_dicts, scope_of, type_of
 from rs_plugins.engine.model_file import stored_card
 from rs_plugins.engine.networks import fitted_config, widen_first_convolution, widened
 from rs_plugins.errors import InputError
 from rs_plugins.formats.labels.record import spelt_as
 from rs_plugins.inference.card import ModelCard, plain
 from rs_plugins.progress import say
+from rs_plugins.registry import NAMES
 from rs_plugins.training.timm_swap import with_timm_backbone
 
 
@@ -29,8 +30,10 @@ def _network(model: Mapping[str, Any], class_count: int, scope: str) -> nn.Modul
         return MODELS.build(fitted_config(plain(model), class_count))
 
 
-def _heads(model: Mapping[str, Any]) -> set[str]:
-    return {name for name in model if "head" in name}
+def _methods(model: Mapping[str, Any]) -> set[str]:
+    """Those of ours that it has parts of."""
+    modules = (NAMES["MODELS"].get(type_of(part)) for part in nested_dicts(model))
+    return {module.split(".")[1] for module in modules if module} - {"common"}
 
 
 class StartingPoint:
@@ -44,7 +47,7 @@ class StartingPoint:
     def with_its_network(self, settings: Config) -> Config:
         """A config's network may have changed since it trained this model. The weights decide."""
         stored, own = self.card.model, with_timm_backbone(settings).model
-        if stored.get("type") != own.get("type") or _heads(stored) != _heads(own):
+        if not _methods(own) or _methods(stored) != _methods(own):
             return settings
         if _network(own, 1, scope_of(settings)).state_dict().keys() <= self.weights.keys():
             return settings

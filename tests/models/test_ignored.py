@@ -9,7 +9,7 @@ from tests import stock
 
 CONFIGS = {
     "ape/ape_r50_pafpn_18e_dota.py": "qbox",
-    "dfsnet/dfsnet_quick.py": "qbox",
+    "dfsnet/dfsnet_r50_fpn_2x_dota.py": "qbox",
     "rfl/rfl_quick.py": "hbox",
 }
 

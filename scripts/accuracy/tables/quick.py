@@ -1,6 +1,4 @@
 # For a CPU. The stock models are narrowed as ours are, and moved to the backbone's three strides.
-_base_ = "../../../configs/dfsnet/dfsnet_quick.py"  # S2ANet takes its heads' settings.
-
 common = "ape_quick.py"
 
 levels, strides = [64, 128, 256], [4, 8, 16, 32]
@@ -20,7 +18,20 @@ oriented_rcnn = dict(
     test_cfg=dict(rpn=dict(nms_pre=300, max_per_img=300), rcnn=suppression),
 )
 s2anet_stage = dict(
-    _base_.narrow, anchor_generator=dict(strides=strides), bbox_coder=dict(norm_factor=None)
+    in_channels=48,
+    feat_channels=48,
+    anchor_generator=dict(strides=strides),
+    # The angle in radians, not half turns, so that it counts for as much as the other four numbers.
+    bbox_coder=dict(norm_factor=None),
+    # MMRotate's small initial weights suit a long schedule.
+    init_cfg=dict(
+        type="Kaiming",
+        layer="Conv2d",
+        override=[
+            dict(type="Normal", name="retina_cls", std=0.01, bias_prob=0.01),
+            dict(type="Normal", name="retina_reg", std=0.001),
+        ],
+    ),
 )
 s2anet = {
     "model.neck": dict(in_channels=levels, out_channels=48, start_level=0, num_outs=4),

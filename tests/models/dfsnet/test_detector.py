@@ -16,8 +16,9 @@ def small(tmp_path, name):
     return stock.build(stock.small_config(tmp_path, str(FOLDER / name)))
 
 
-def test_learns_a_tiny_set(tmp_path):
-    model = small(tmp_path, "dfsnet_quick.py")
+@pytest.mark.parametrize("name", ["dfsnet_quick.py", "dfsnet_r50_fpn_2x_dota.py"])
+def test_learns_a_tiny_set(tmp_path, name):
+    model = small(tmp_path, name)
     stock.train_steps(model, 120, box_type="qbox")
     assert stock.overlap_with_labels(model) > 0.7
 

@@ -23,7 +23,7 @@ DROP_INS = {
         "qbox",
     ),
     "DFSNet": (
-        str(packaged_configs() / "dfsnet/dfsnet_quick.py"),
+        str(packaged_configs() / "dfsnet/dfsnet_r50_fpn_2x_dota.py"),
         f"model = dict(bbox_head_init={SIGMOID})\n_base_.model.bbox_head_refine[0].update({OURS})",
         "qbox",
     ),
