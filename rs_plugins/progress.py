@@ -79,21 +79,30 @@ class _Lines:
             self.said = now
 
 
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Without what a library prints, or logs short of an error."""
+    disabled = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with redirect_stdout(None):
+            yield
+    finally:
+        logging.disable(disabled)
+
+
 def import_quietly(*names: str) -> None:
     """OneDL's packages print and log what they could not import of its own platform."""
     if loggers := sys.modules.get("mmengine.logging"):
         # Made now, or it would keep the silenced stream.
         loggers.MMLogger.get_current_instance()
-    disabled = logging.root.manager.disable
-    logging.disable(logging.WARNING)
     # The collector would spend a fifth of the time looking through objects that are to stay.
     was_collecting = gc.isenabled()
     gc.disable()
     try:
-        with redirect_stdout(None):
+        with quietly():
             for name in names:
                 import_module(name)
     finally:
-        logging.disable(disabled)
         if was_collecting:
             gc.enable()

@@ -15,6 +15,7 @@ import rasterio
 import shapely
 import torch
 
+from rs_plugins import api
 from rs_plugins.datasets.synthetic import CLASSES, generate_scene, write_dataset
 from tests.commands import call
 from tests.layouts import NORTH_UP, UTM, write_files, write_geotiff
@@ -91,14 +92,24 @@ def test_the_leaderboard(trained, tiny_data):
     assert "Task1_ship.txt" in zipfile.ZipFile("Task1.zip").namelist()
 
 
-def test_a_traffic_survey():
-    pytest.importorskip("onnx")
+def test_a_traffic_survey(monkeypatch):
+    onnx = pytest.importorskip("onnx")
     write_dataset(Path("my_data"), train=60, val=15)
     objects = write_city("sheets")
     follow("traffic-survey.md", lambda words: [*words, *FROM_NOTHING])
     totals = district_totals("out/counts/zone_totals.csv")
     assert sum(totals) == pytest.approx(len(objects), rel=0.2)
     assert len(geopandas.read_file("out/on_roads/mosaic.gpkg")) == totals[0]
+
+    # The same model in int8, which is written only if it loses little.
+    export = "export", "out/fast/model.pth", "--out", "small.onnx", "--int8", "my_data"
+    monkeypatch.setattr("rs_plugins.training.quantising.MOST_LOSS", -1)
+    assert call(*export) == 1 and not Path("small.onnx").exists()
+    monkeypatch.setattr("rs_plugins.training.quantising.MOST_LOSS", 0.1)
+    assert call(*export) == 0
+    assert "QuantizeLinear" in {node.op_type for node in onnx.load("small.onnx").graph.node}
+    counts = api.count("small.onnx", "sheets", mosaic=True)
+    assert sum(counts.values()).sum() == pytest.approx(sum(totals), rel=0.15)
 
 
 def test_a_tree_inventory():

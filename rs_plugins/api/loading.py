@@ -36,7 +36,12 @@ def load_model(path: PathLike, config: PathLike | None = None, device: str | Non
 
 
 def export(
-    model: PathLike, out: PathLike, *, config: PathLike | None = None, overwrite: bool = False
+    model: PathLike,
+    out: PathLike,
+    *,
+    config: PathLike | None = None,
+    int8: PathLike | None = None,
+    overwrite: bool = False,
 ) -> None:
     """Write a trained model as one ONNX file, once its output has been compared with torch's.
 
@@ -44,6 +49,8 @@ def export(
         model: The ``model.pth`` of the fast detector, APE or ASPDNet.
         out: The ``.onnx`` file to write.
         config: Makes ``model`` any checkpoint of that config.
+        int8: A dataset on which to calibrate 8-bit convolutions, for the fast detector. They are
+            refused if they cost 0.01 of mAP on its ``val``.
         overwrite: Replace that file.
     """
     model, out = Path(model), Path(out)
@@ -51,7 +58,7 @@ def export(
         raise InputError(f"The name of an exported model must end in .onnx, and {out} does not.")
     if not overwrite:
         refuse_to_replace([out], "Choose another --out, or pass --overwrite.")
-    load("training.export").export(*_read(model, config), model, out)
+    load("training.export").export(*_read(model, config), model, out, optional_path(int8))
 
 
 def _read(path: Path, config: PathLike | None) -> tuple[ModelCard, Any]:

@@ -15,6 +15,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--out", type=Path, required=True, metavar="FILE.onnx", help="the file to write"
     )
     parser.add_argument("--config", type=Path, help="for another checkpoint of that config")
+    parser.add_argument(
+        "--int8", type=Path, metavar="DATASET", help="use 8-bit convolutions, calibrated on it"
+    )
     parser.add_argument("--overwrite", action="store_true", help="replace that file")
 
 

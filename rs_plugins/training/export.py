@@ -1,5 +1,6 @@
 """Writing a model as one ONNX file, which is checked against torch."""
 
+import copy
 import io
 import json
 import warnings
@@ -17,16 +18,19 @@ from rs_plugins.files.outputs import staged
 from rs_plugins.inference import runtimes
 from rs_plugins.inference.card import ModelCard
 from rs_plugins.inference.exported import CARD, RECIPE
-from rs_plugins.training.graphs import Graph, graph_of
+from rs_plugins.training.graphs import Graph, OneStageGraph, graph_of
+from rs_plugins.training.quantising import quantised
 
 OPSET = 17
 # A box whose angle lies at the end of its range may come out with its corners in another order.
 _LEAST_AGREEING = 0.995
 
 
-def export(card: ModelCard, weights: Any, source: Path, out: Path) -> None:
+def export(card: ModelCard, weights: Any, source: Path, out: Path, int8: Path | None) -> None:
     onnx, channels = runtimes.required("onnx"), card.preprocessing.band_choice.channels
     graph = graph_of(build_network(card, weights, source), channels)
+    if int8 and not isinstance(graph, OneStageGraph):
+        raise InputError("Only the fast detector can be exported in int8. Leave out --int8.")
     content = io.BytesIO()
     with warnings.catch_warnings(), torch.no_grad():
         warnings.simplefilter("ignore")  # That sizes become constants, which the check rules out.
@@ -47,12 +51,12 @@ def export(card: ModelCard, weights: Any, source: Path, out: Path) -> None:
     model = onnx.load_from_string(content.getvalue())
     if any(node.domain not in ("", "ai.onnx") for node in model.graph.node):
         raise InputError(f"{source} has a part that needs an operator which is not standard.")
+    _compare(copy.deepcopy(model), graph, channels, source)
+    model = quantised(model, card, graph.recipe, int8) if int8 else model
     about = {CARD: card.as_data(), RECIPE: asdict(graph.recipe)}
     onnx.helper.set_model_props(model, {key: json.dumps(each) for key, each in about.items()})
-    finished = model.SerializeToString()
-    _compare(model, graph, channels, source)
     with staged(out.parent) as scratch:
-        (scratch / out.name).write_bytes(finished)
+        (scratch / out.name).write_bytes(model.SerializeToString())
 
 
 def _example(graph: Graph, channels: int, height: int, width: int) -> tuple[torch.Tensor, ...]:

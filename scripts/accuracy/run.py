@@ -43,7 +43,7 @@ class Run:
             config = on_our_terms(config, read_config(table.common))
         config.merge_from_dict(table.get("options", {}))
         config.merge_from_dict(row.get("options", {}))
-        config.custom_imports.imports += ["rs_plugins.accelerate", "scripts.accuracy.parts"]
+        config.custom_imports.imports += ["rs_plugins.accelerate"]
         stopwatch = dict(type="Stopwatch", budget=self.seconds)
         config.custom_hooks = [*config.get("custom_hooks", []), stopwatch]
         if self.seconds:

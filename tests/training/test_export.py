@@ -108,3 +108,8 @@ def test_the_standard_operators_equal_the_kernels():
     assert portable.deform_conv2d(features, weight, bias, offset) == pytest.approx(
         convolved, abs=1e-4
     )
+
+
+def test_int8_is_refused_for_all_but_the_fast_detector(tmp_path, tiny_data):
+    with pytest.raises(InputError, match="Only the fast detector"):
+        api.export(briefly_trained("aspdnet", tmp_path, 0), tmp_path / "a.onnx", int8=tiny_data)
