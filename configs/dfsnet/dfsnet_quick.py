@@ -18,4 +18,4 @@ model = dict(
 )
 # At the common rate the offsets run away.
 optim_wrapper = dict(paramwise_cfg=dict(custom_keys=dict(conv_offset=dict(lr_mult=0.05))))
-train_cfg = dict(max_iters=2700)
+train_cfg = dict(max_iters=2800)

@@ -4,6 +4,8 @@ _base_ = "fast_quick.py"
 
 # A point does not say where its object ends, so there is nothing to cut out and paste.
 del _base_.train_dataloader.dataset.pipeline[2]
+# Resampling blurs the texture that tells one crown from the next.
+_base_.train_dataloader.dataset.pipeline[1].update(any_angle_prob=0, zoom_prob=0.2)
 model = dict(test_cfg=dict(nms=dict(iou_threshold=0.15)))
 train_cfg = dict(max_iters=5000)
 val_evaluator = test_evaluator = dict(type="PointMetric")

@@ -1,4 +1,4 @@
-"""Running an ONNX graph: by OpenVINO, which is quicker on x86, and otherwise by ONNX Runtime."""
+"""Running an ONNX graph: by OpenVINO where that is installed, and otherwise by ONNX Runtime."""
 
 import os
 import re
