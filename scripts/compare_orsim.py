@@ -65,8 +65,9 @@ def main() -> None:
     plot_curves(args.out / "curves.png", Report(curves), "")
     print("| trained on | AP | precision | recall | F1 |", "|---" * 5 + "|", sep="\n")
     for title, curve in curves.items():
-        _, precision, recall = curve.best_f1() or (0, 0, 0)
-        f1 = 2 * precision * recall / (precision + recall or 1)
+        precision, recall = np.append(0, curve.precision), np.append(0, curve.recall)
+        f1 = 2 * precision * recall / (precision + recall).clip(min=1e-12)
+        precision, recall, f1 = (each[f1.argmax()] for each in (precision, recall, f1))
         figures = (f"{each:.3f}" for each in (curve.average_precision, precision, recall, f1))
         print("|", " | ".join([title, *figures]), "|")
 

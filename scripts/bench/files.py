@@ -24,6 +24,7 @@ from rs_plugins.geometry.objects import Objects
 from rs_plugins.inference.card import ModelCard
 from rs_plugins.inference.model import Model
 from rs_plugins.scenes.merging import merge_folders
+from rs_plugins.scenes.preprocessing import Tiling
 from rs_plugins.scenes.sampling import inside
 from rs_plugins.scenes.tiling import tile_windows
 from rs_plugins.scoring.folders import score_folder
@@ -50,7 +51,7 @@ def _generated_tiles(folder: Path) -> Path:
     shares = rng.lognormal(0, 1.3, SCENES)
     for scene, count in enumerate(np.ceil(2 * OBJECTS * shares / shares.sum()).astype(int)):
         objects = replace(_objects(count, 3000), labels=rng.choice(3, count) + scene % 13)
-        for left, top, *ends in tile_windows(3000, 3000, 1024, 512).tolist():
+        for left, top, *ends in tile_windows((3000, 3000), Tiling(1024, 512)).tolist():
             seen = objects[inside(objects.centres, [left, top, *ends])].shifted(-left, -top)
             seen = seen.at((seen.quads + rng.normal(0, 1, seen.quads.shape)).round(1))
             tiles[f"P{scene:04}__1__{left}___{top}"] = replace(seen, scores=rng.random(len(seen)))
@@ -115,7 +116,7 @@ def loading(table: Table, folder: Path, image: np.ndarray, _: Path | None) -> No
         write_png(folder / f"scenes/images/P{number}.png", scene)
         _write_labels(folder / "scenes/labelTxt", f"P{number}", objects, ["ship"])
     for number, (left, top, right, bottom) in enumerate(
-        tile_windows(4000, 4000, 1024, 200).tolist()
+        tile_windows((4000, 4000), Tiling(1024, 200)).tolist()
     ):
         write_png(folder / f"tiles/images/{number}.png", scene[top:bottom, left:right])
         held = objects[inside(objects.centres, [left, top, right, bottom])].shifted(-left, -top)
