@@ -41,14 +41,14 @@ def seconds(call: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def exported_peer(format: str) -> str:
+def exported_peer(format: str, **options: bool) -> str:
     model = YOLO("yolo26n-obb.yaml")
     for layer in model.model.modules():
         if isinstance(layer, torch.nn.BatchNorm2d):
             # Or untrained activations shrink to denormals, which are slow.
             layer.running_var.uniform_(0.3, 0.6)
     with contextlib.redirect_stdout(sys.stderr):
-        return model.export(format=format, imgsz=TILE, simplify=False)
+        return model.export(format=format, imgsz=TILE, **options)
 
 
 def through_sahi(peer: AutoDetectionModel, scene: Path, zoom: float, overlap: int) -> None:
@@ -79,7 +79,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         path = exported_peer("openvino")
-        graphs = [Path(each).read_bytes() for each in (model, exported_peer("onnx"))]
+        graphs = [
+            Path(each).read_bytes() for each in (model, exported_peer("onnx", simplify=False))
+        ]
         tile = (read_image(scene)[:TILE, :TILE].transpose(2, 0, 1)[None] - np.float32(115)) / 58
         for name, start in RUNTIMES.items():
             calls = [partial(start(graph), [np.ascontiguousarray(tile)]) for graph in graphs]

@@ -49,7 +49,9 @@ def _generated_tiles(folder: Path) -> Path:
     """Each object seen by every tile that holds it. A few scenes hold most of the objects."""
     rng, tiles = np.random.default_rng(0), {}
     shares = rng.lognormal(0, 1.3, SCENES)
-    for scene, count in enumerate(np.ceil(2 * OBJECTS * shares / shares.sum()).astype(int)):
+    for scene, count in enumerate(
+        np.ceil(2 * OBJECTS * shares / shares.sum()).astype(int).tolist()
+    ):
         objects = replace(_objects(count, 3000), labels=rng.choice(3, count) + scene % 13)
         for left, top, *ends in tile_windows((3000, 3000), Tiling(1024, 512)).tolist():
             seen = objects[inside(objects.centres, [left, top, *ends])].shifted(-left, -top)
