@@ -74,6 +74,9 @@ def installed_version(package: str) -> str | None:
 
 def first_problem() -> str | None:
     """Why training and prediction cannot run here, or None if they can."""
+    # The stack's warnings about its own code, which no user can act on.
+    warnings.filterwarnings("ignore", r"DeprecationWarning: |torch\.meshgrid|The ``build_")
+    warnings.filterwarnings("ignore", category=SyntaxWarning, module=r".*\bmm(det|rotate|cv)\b")
     for module in _IMPORTS:
         try:
             import_quietly(module)
@@ -97,8 +100,6 @@ def load(module: str) -> Any:
     # that the awaited thread needs. It reads this when torch is first imported.
     if "OMP_WAIT_POLICY" not in os.environ:
         os.environ.setdefault("GOMP_SPINCOUNT", "1000")
-    # The stack's warnings about its own code, which no user can act on.
-    warnings.filterwarnings("ignore", r"DeprecationWarning: |torch\.meshgrid|The ``build_")
     if problem := first_problem():
         raise InstallError(problem)
     return import_module(f"rs_plugins.{module}")
