@@ -18,6 +18,7 @@ from rs_plugins.inference.review_files import LAYER, PAGE, TABLE, write_review
 from rs_plugins.inference.validation import results_on, sources_of
 from rs_plugins.scoring.disagreements import MATCH_IOU
 from rs_plugins.scoring.review import Review, reviewed
+from rs_plugins.training.fitting import POINT_SIDE
 
 # Squares round two points overlap by this much when they are about half a side apart.
 _POINT_IOU = 0.3
@@ -58,7 +59,7 @@ def review(
 
     def comparable(objects: Objects) -> Objects:
         if as_points:
-            return objects.as_squares((card.object_length or 20) / card.preprocessing.zoom)
+            return objects.as_squares((card.object_length or POINT_SIDE) / card.preprocessing.zoom)
         return objects.upright() if card.upright else objects
 
     results, sources = (

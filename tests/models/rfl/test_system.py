@@ -88,7 +88,7 @@ def miniature(tiny_data, tmp_path_factory):
     """As published: unlabelled val images, stray ids, a missing image and useless boxes."""
     root, rows = tmp_path_factory.mktemp("xview"), []
     for number, scene in enumerate(
-        [scene for scene in read_scenes(tiny_data / "train") if scene.labels.classes][8:16]
+        [scene for scene in read_scenes(tiny_data / "train") if scene.labels.classes][:8]
     ):
         write_geotiff(root / f"train_images/{number}.tif", read_image(scene.image))
         for box, name in zip(
