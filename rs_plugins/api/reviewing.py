@@ -12,13 +12,12 @@ from rs_plugins.files.outputs import refuse_to_replace, staged
 from rs_plugins.formats.labels.record import classes_of, spelt_as
 from rs_plugins.geometry.objects import Objects
 from rs_plugins.imagery.bands import Choice
-from rs_plugins.inference.card import POINTS
+from rs_plugins.inference.card import POINT_SIDE, POINTS
 from rs_plugins.inference.model import Model
 from rs_plugins.inference.review_files import LAYER, PAGE, TABLE, write_review
 from rs_plugins.inference.validation import results_on, sources_of
 from rs_plugins.scoring.disagreements import MATCH_IOU
 from rs_plugins.scoring.review import Review, reviewed
-from rs_plugins.training.fitting import POINT_SIDE
 
 # Squares round two points overlap by this much when they are about half a side apart.
 _POINT_IOU = 0.3

@@ -13,6 +13,8 @@ MAX_CONFIG_VALUES = 100_000
 # For a class that validation gave no threshold.
 DEFAULT_THRESHOLD = 0.5
 BOXES, POINTS, DENSITY = KINDS = "boxes", "points", "density"
+# Points are learnt as squares of this side, with neighbours usually as far apart.
+POINT_SIDE = 20
 ACCELERATE = "rs_plugins.accelerate"
 # These fetch or unpickle other files, and the weights are in the model's own.
 _WEIGHT_SOURCES = ("init_cfg", "pretrained", "checkpoint_path")

@@ -11,9 +11,8 @@ from mmengine.config import Config, ConfigDict
 from rs_plugins.engine import configs, stock_pipelines
 from rs_plugins.engine.configs import nested_dicts, parts_in, type_of
 from rs_plugins.engine.networks import fitted_config
-from rs_plugins.inference.card import BOXES, POINTS
+from rs_plugins.inference.card import BOXES, POINT_SIDE, POINTS
 from rs_plugins.models.common.assigner import KNOWN_CALCULATORS
-from rs_plugins.training.fitting import POINT_SIDE
 from rs_plugins.training.plan import TrainingPlan
 from rs_plugins.training.schedule import at_length
 

@@ -16,13 +16,12 @@ from rs_plugins.imagery.bands import Bands
 from rs_plugins.imagery.radiometry import Radiometry
 from rs_plugins.imagery.raster import open_raster
 from rs_plugins.imagery.reading import inspected
+from rs_plugins.inference.card import POINT_SIDE
 from rs_plugins.inference.selection import SAME_OBJECT
 
 # Pixels across. Thin objects are not shrunk below the first, and are enlarged towards the second.
 SAFE_WIDTH, LEAST_WIDTH = 6, 5
 MAX_VIEW = 384
-# Points are learnt as squares of this side, with neighbours usually as far apart.
-POINT_SIDE = 20
 _SAMPLED_SCENES = 300
 _LEAST_NESTED = 3
 

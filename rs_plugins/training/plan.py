@@ -17,7 +17,7 @@ from rs_plugins.formats.labels.record import classes_of, spelt_as
 from rs_plugins.geometry.objects import Objects
 from rs_plugins.geometry.shapes import lengths_and_widths
 from rs_plugins.imagery.bands import Bands, Choice
-from rs_plugins.inference.card import ACCELERATE, BOXES, POINTS, ModelCard
+from rs_plugins.inference.card import ACCELERATE, BOXES, POINT_SIDE, POINTS, ModelCard
 from rs_plugins.scenes.preprocessing import Preprocessing
 from rs_plugins.training import fitting
 from rs_plugins.training.timm_swap import with_timm_backbone
@@ -119,7 +119,7 @@ def make_plan(
     lengths = lengths_and_widths(objects.points)[0] * fields.get("zoom", 1)
     if view and card.kind == BOXES and (too_long := int((lengths > 1.4 * view).sum())):
         remarks.append(f"{too_long} objects are too long for a view, and are seldom learnt from.")
-    length = fitting.POINT_SIDE if card.kind == POINTS else float(np.percentile(lengths, 99))
+    length = POINT_SIDE if card.kind == POINTS else float(np.percentile(lengths, 99))
     length = max(length, (earlier and earlier.object_length) or 0)
     if card.kind in (BOXES, POINTS) and "tile_overlap" not in fields:
         fields["tile_overlap"] = min(

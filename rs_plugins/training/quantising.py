@@ -14,13 +14,12 @@ from rs_plugins.errors import InputError
 from rs_plugins.files.findings import Findings
 from rs_plugins.formats.labels.record import LabelledImage
 from rs_plugins.inference import runtimes
-from rs_plugins.inference.card import POINTS, ModelCard
+from rs_plugins.inference.card import POINT_SIDE, POINTS, ModelCard
 from rs_plugins.inference.exported import ExportedRunner, Recipe
 from rs_plugins.inference.model import Model
 from rs_plugins.inference.validation import results_on
 from rs_plugins.progress import quietly, say
 from rs_plugins.scoring.protocols import score
-from rs_plugins.training.fitting import POINT_SIDE
 
 MOST_LOSS = 0.01
 _VIEWS, _SIDE = 64, 192
