@@ -22,10 +22,15 @@ def orthogonalised(matrices: Tensor) -> Tensor:
     is_half = half_type(matrices.device) == torch.bfloat16
     x = matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp(min=1e-12)
     x, (a, b, c) = x.bfloat16() if is_half else x, _COEFFICIENTS
-    for _ in range(_ITERATIONS):
-        gram = x @ x.mT
-        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
-    return x.to(matrices.dtype)
+    # Each step multiplies by a polynomial of the Gram matrix, so all can be taken at its size.
+    gram, product = x @ x.mT, None
+    for left in reversed(range(_ITERATIONS)):
+        factor = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
+        factor.diagonal(dim1=1, dim2=2).add_(a)
+        product = factor if product is None else factor @ product
+        if left:
+            gram = factor @ gram @ factor
+    return (product @ x).to(matrices.dtype)
 
 
 class MuonAdamW(torch.optim.AdamW):
