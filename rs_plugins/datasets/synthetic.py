@@ -1,6 +1,7 @@
 """Generated coastal scenes with ships, trucks and planes, for the demo and the tests."""
 
 import math
+from collections.abc import Iterable
 from pathlib import Path
 
 import cv2
@@ -127,17 +128,25 @@ def generate_scene(rng: np.random.Generator, size: int) -> tuple[np.ndarray, Obj
     )
 
 
+def write_scene(
+    split: Path, name: str, image: np.ndarray, quads: np.ndarray, names: Iterable[str]
+) -> None:
+    """In DOTA's layout."""
+    for folder in ("images", "labelTxt"):
+        (split / folder).mkdir(parents=True, exist_ok=True)
+    write_png(split / "images" / f"{name}.png", image)
+    lines = [
+        f"{' '.join(f'{value:.1f}' for value in quad)} {each} 0\n"
+        for quad, each in zip(quads, names, strict=True)
+    ]
+    (split / "labelTxt" / f"{name}.txt").write_text("".join(lines))
+
+
 def write_dataset(root: Path, train: int, val: int, size: int = 256, seed: int = 0) -> None:
     """Write that many scenes to ``train/`` and ``val/``, in DOTA's layout."""
     rng = np.random.default_rng(seed)
     for split, count in (("train", train), ("val", val)):
-        for folder in ("images", "labelTxt"):
-            (root / split / folder).mkdir(parents=True)
         for number in range(count):
             image, objects = generate_scene(rng, size)
-            write_png(root / split / "images" / f"{split}{number:03}.png", image)
-            lines = [
-                f"{' '.join(f'{value:.1f}' for value in quad)} {CLASSES[label]} 0\n"
-                for quad, label in zip(objects.quads, objects.labels, strict=True)
-            ]
-            (root / split / "labelTxt" / f"{split}{number:03}.txt").write_text("".join(lines))
+            names = (CLASSES[label] for label in objects.labels)
+            write_scene(root / split, f"{split}{number:03}", image, objects.quads, names)
