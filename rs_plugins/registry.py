@@ -54,7 +54,7 @@ NAMES = {
         "PointMetric": "engine.point_metric",
         "SceneMetric": "engine.metric",
     },
-    "HOOKS": {"AverageWeightsHook": "engine.averaging"},
+    "HOOKS": {"AverageWeightsHook": "engine.averaging", "PlainViewsHook": "engine.plain_views"},
     "LOOPS": {"SceneLoop": "engine.loop"},
     "OPTIMIZERS": {"MuonAdamW": "engine.muon"},
     "OPTIM_WRAPPERS": {

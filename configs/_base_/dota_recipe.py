@@ -1,4 +1,5 @@
-# Our training on DOTA: three scales, free rotation, pasted objects, Muon and averaged weights.
+# Our training on DOTA: three scales, free rotation, pasted objects, Muon, averaged weights, and
+# plain views at the end.
 _base_ = ["dota.py", "runtime.py"]
 
 _base_.train_dataloader.dataset.pipeline[1].any_angle_prob = 0.5
@@ -16,4 +17,4 @@ param_scheduler = [
     dict(type="LinearLR", start_factor=0.05, by_epoch=False, end=500),
     dict(type="CosineAnnealingLR", eta_min_ratio=0.02, by_epoch=False),
 ]
-custom_hooks = [dict(type="AverageWeightsHook")]
+custom_hooks = [dict(type="AverageWeightsHook"), dict(type="PlainViewsHook")]
