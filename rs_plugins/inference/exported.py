@@ -11,6 +11,7 @@ import numpy as np
 from rs_plugins.errors import InputError, RsPluginsError
 from rs_plugins.geometry.objects import Objects
 from rs_plugins.geometry.overlap import survivors
+from rs_plugins.geometry.voting import voted
 from rs_plugins.inference import runtimes
 from rs_plugins.inference.card import DENSITY, ModelCard
 from rs_plugins.inference.model import Model
@@ -33,6 +34,7 @@ class Recipe:
     """Whether the convolutions may run in bfloat16."""
     min_score: float = 0.0
     nms_iou: float = 1.0
+    vote_iou: float | None = None
     proposal_iou: float | None = None
     """For a graph of two parts."""
 
@@ -80,18 +82,23 @@ class ExportedRunner:
         corners, scores = outputs
         rows, labels = np.nonzero(scores > recipe.min_score)
         found = Objects.of(corners[rows], labels, scores[rows, labels])
-        return found[survivors(found.quads, found.scores, recipe.nms_iou, found.labels)]
+        quads, scores = found.quads, found.scores
+        kept = survivors(quads, scores, recipe.nms_iou, labels)
+        if recipe.vote_iou:
+            means = voted(quads, scores, labels, kept, recipe.vote_iou)
+            return Objects.of(means, labels[kept], scores[kept])
+        return found[kept]
 
     def _second_stage(
         self, outputs: Sequence[np.ndarray], size: Sequence[int], iou: float
     ) -> list[np.ndarray]:
         boxes, objectness, cell_corners, *levels = outputs
         on_the_image = (cell_corners < size).all(axis=1)
-        boxes = boxes[on_the_image]
-        boxes = boxes[survivors(boxes, objectness[on_the_image], iou)]
+        proposals = np.column_stack([boxes, objectness])[on_the_image]
+        proposals = proposals[survivors(proposals[:, :5], proposals[:, 5], iou)]
         parts = [
-            self.second([*levels, boxes[start : start + _PROPOSALS_AT_ONCE]])
-            for start in range(0, len(boxes), _PROPOSALS_AT_ONCE)
+            self.second([*levels, proposals[start : start + _PROPOSALS_AT_ONCE]])
+            for start in range(0, len(proposals), _PROPOSALS_AT_ONCE)
         ]
         nothing = np.empty((0, 8)), np.empty((0, len(self.card.classes)))
         return [np.concatenate(each) for each in zip(nothing, *parts, strict=True)]

@@ -64,8 +64,8 @@ def _example(graph: Graph, channels: int, height: int, width: int) -> tuple[torc
     scene = generate_scene(random, max(height, width))[0][:height, :width]
     scene = (scene[..., np.arange(channels) % 3] - np.array(graph.recipe.mean)) / graph.recipe.std
     image = torch.from_numpy(scene).permute(2, 0, 1)[None].float()
-    boxes = random.uniform((0, 0, 4, 4, -1.5), (width, height, 90, 40, 1.5), (height, 5))
-    return (image.contiguous(), torch.from_numpy(boxes).float())[: len(graph.inputs)]
+    proposals = random.uniform((0, 0, 4, 4, -1.5, 0), (width, height, 90, 40, 1.5, 1), (height, 6))
+    return (image.contiguous(), torch.from_numpy(proposals).float())[: len(graph.inputs)]
 
 
 def _compare(model: Any, graph: Graph, channels: int, source: Path) -> None:

@@ -33,6 +33,12 @@ def _thresholds(
     return settings.get("score_thr", least), settings.get("nms", {}).get("iou_threshold", iou)
 
 
+def _selection(settings: Mapping[str, Any] | None) -> dict[str, Any]:
+    """The recipe's share of ``final_detections``."""
+    least, iou = _thresholds(settings, 0.05, 0.1)
+    return dict(min_score=least, nms_iou=iou, vote_iou=(settings or {}).get("vote_iou"))
+
+
 class Graph(nn.Module):
     """Takes one image, normalised and padded as its ``recipe`` says."""
 
@@ -70,8 +76,8 @@ class DensityGraph(Graph):
 
 class OneStageGraph(Graph):
     def __init__(self, network: Any, channels: int) -> None:
-        least, iou = _thresholds(network.bbox_head.test_cfg, 0.05, 0.1)
-        super().__init__(network, channels, least, min_score=least, nms_iou=iou)
+        selection = _selection(network.bbox_head.test_cfg)
+        super().__init__(network, channels, selection["min_score"], **selection)
         self.outputs = _rows("boxes", "corners", "scores")
 
     def forward(self, image: Tensor) -> tuple[Tensor, ...]:
@@ -87,11 +93,9 @@ class CascadeGraph(Graph):
             raise InputError("A model whose test_cfg.rpn limits its proposals cannot be exported.")
         if not all(head.sampling_ratio > 0 for head in network.roi_head.bbox_head):
             raise InputError("A model whose sampling_ratio is 0 cannot be exported.")
-        (first, loose), (least, iou) = (
-            _thresholds(proposing, 0, 0.7),
-            _thresholds(network.roi_head.test_cfg, 0.05, 0.1),
-        )
-        super().__init__(network, channels, first, min_score=least, nms_iou=iou, proposal_iou=loose)
+        least, iou = _thresholds(proposing, 0, 0.7)
+        selection = _selection(network.roi_head.test_cfg)
+        super().__init__(network, channels, least, proposal_iou=iou, **selection)
         self.level_count = len(network.roi_head.bbox_head[0].strides)
         self.inputs = IMAGE | _rows("kept", "proposals")
         self.outputs = _rows("cells", "candidates", "objectness", "cell_corners")
@@ -102,10 +106,16 @@ class CascadeGraph(Graph):
         self.outputs |= _rows("kept", "corners", "scores")
 
     def forward(self, image: Tensor, proposals: Tensor) -> tuple[Tensor, ...]:
+        """A proposal is a box and its objectness."""
         levels, rpn, cascade = self.features(image), self.network.rpn_head, self.network.roi_head
-        logits, corners = cascade.judged(levels, functional.pad(proposals, (1, 0)))
+        logits, corners = cascade.judged(levels, functional.pad(proposals[:, :5], (1, 0)))
         offered = rpn.candidates(*rpn(levels), self.least_logit)
-        return *offered, *levels[: self.level_count], corners, cascade.scores(logits)
+        return (
+            *offered,
+            *levels[: self.level_count],
+            corners,
+            cascade.scores(logits, proposals[:, 5]),
+        )
 
 
 # the types of a network's heads -> its graph

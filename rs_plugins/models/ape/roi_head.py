@@ -61,7 +61,8 @@ class APECascadeRoIHead(BaseRoIHead):
     """Stage 1 refines centre and size; stage 2 regresses four vertices and gives the score.
 
     ``train_cfg`` holds an ``assigner`` and a ``sampler`` for each stage. ``test_cfg`` may give
-    ``score_thr``, ``nms.iou_threshold`` and ``max_per_img``; without the last there is no cap.
+    ``score_thr``, ``nms.iou_threshold``, ``vote_iou`` and ``max_per_img``; without the last there
+    is no cap.
 
     Args:
         num_classes: Classes, not counting background.
@@ -73,9 +74,11 @@ class APECascadeRoIHead(BaseRoIHead):
         stage_loss_weights: One weight for each stage.
         loss_cls: A softmax loss. Cross entropy by default.
         loss_bbox: Smooth L1 by default.
-        refine_angle: Stage 1 also turns its boxes. This and the next are not in the paper.
+        refine_angle: Stage 1 also turns its boxes. This and the rest are not in the paper.
         jittered: So many disturbed copies of each label join the proposals in training, so that
             the cascade learns before the RPN has.
+        objectness_share: A score is a geometric mean, in which the RPN's has this weight. The RPN
+            has learnt from all the bare ground, and the cascade only from the best proposals.
     """
 
     keeps_positions_exact = True
@@ -93,16 +96,19 @@ class APECascadeRoIHead(BaseRoIHead):
         loss_bbox: Config | None = None,
         refine_angle: bool = False,
         jittered: int = 0,
+        objectness_share: float = 0.0,
         train_cfg: list[Config] | None = None,
         test_cfg: Config | None = None,
         init_cfg: Config | None = None,
     ) -> None:
         if train_cfg is not None and (isinstance(train_cfg, dict) or len(train_cfg) != 2):
             raise InputError("APECascadeRoIHead needs train_cfg.rcnn to be a list of two stages.")
+        if not 0 <= objectness_share < 1:
+            raise InputError(f"objectness_share must be from 0 to below 1, not {objectness_share}.")
         super().__init__(train_cfg=train_cfg, test_cfg=test_cfg, init_cfg=init_cfg)
         self.num_classes, self.stage_loss_weights = num_classes, stage_loss_weights
         network = (in_channels, featmap_strides, roi_size, sampling_ratio, fc_channels, num_classes)
-        self.jittered = jittered
+        self.jittered, self.objectness_share = jittered, objectness_share
         sizes = (4 + refine_angle, 8)
         self.bbox_head = ModuleList([FusedLevelsHead(*network, code_size=size) for size in sizes])
         self.loss_cls = MODELS.build(loss_cls or dict(type="mmdet.CrossEntropyLoss"))
@@ -201,8 +207,9 @@ class APECascadeRoIHead(BaseRoIHead):
         logits, codes = self.bbox_head[1](x, torch.cat([rois[:, :1], refined], dim=1))
         return logits, roi_coders.decode_vertices(refined, codes)
 
-    def scores(self, logits: Tensor) -> Tensor:
-        return logits.softmax(dim=1)[:, :-1]
+    def scores(self, logits: Tensor, objectness: Tensor) -> Tensor:
+        share = self.objectness_share
+        return logits.softmax(dim=1)[:, :-1] ** (1 - share) * objectness[:, None] ** share
 
     def predict_bbox(
         self,
@@ -214,7 +221,7 @@ class APECascadeRoIHead(BaseRoIHead):
     ) -> list[InstanceData]:
         counts = [len(results) for results in rpn_results_list]
         logits, quads = self(x, rpn_results_list)
-        scores = self.scores(logits)
+        scores = self.scores(logits, torch.cat([results.scores for results in rpn_results_list]))
         images = zip(quads.split(counts), scores.split(counts), batch_img_metas, strict=True)
         return [
             final_detections(each, by_class, rcnn_test_cfg, meta if rescale else {})

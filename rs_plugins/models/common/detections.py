@@ -7,6 +7,7 @@ import torch
 from mmengine.structures import InstanceData
 from torch import Tensor
 
+from rs_plugins.geometry.voting import voted
 from rs_plugins.models.common.boxes import as_quads, in_original_image
 from rs_plugins.ops import nms_quadri
 
@@ -43,12 +44,19 @@ def cells_above(
 def final_detections(
     shapes: Tensor, scores: Tensor, test_cfg: dict[str, Any] | None, image_meta: dict[str, Any]
 ) -> InstanceData:
-    """Threshold ``(N, classes)`` scores, suppress within each class, and give quadrilaterals."""
+    """Threshold ``(N, classes)`` scores, suppress within each class, and give quadrilaterals.
+
+    With a ``vote_iou``, each is the mean of the boxes that overlap it by so much.
+    """
     settings = test_cfg or {}
     rows, labels = (scores > settings.get("score_thr", 0.05)).nonzero(as_tuple=True)
-    quads = in_original_image(as_quads(shapes[rows]), image_meta)
+    quads, scores = in_original_image(as_quads(shapes[rows]), image_meta), scores[rows, labels]
     found, keep = nms_quadri(
-        quads, scores[rows, labels], settings.get("nms", {}).get("iou_threshold", 0.1), labels
+        quads, scores, settings.get("nms", {}).get("iou_threshold", 0.1), labels
     )
+    if least := settings.get("vote_iou"):
+        columns = quads.float(), scores.float(), labels, keep
+        means = voted(*(each.detach().cpu().numpy() for each in columns), least_iou=least)
+        found[:, :8] = found.new_tensor(means)
     result = InstanceData(bboxes=found[:, :8], scores=found[:, 8], labels=labels[keep])
     return result[: settings["max_per_img"]] if settings.get("max_per_img", -1) > 0 else result

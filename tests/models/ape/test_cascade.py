@@ -20,7 +20,8 @@ def model():
     config, paper = read_config("ape_demo.py"), read_config("ape_r50_pafpn_18e_dota.py").model
     config.model.rpn_head.type, config.model.train_cfg.rcnn = "APERPNHead", paper.train_cfg.rcnn
     config.model.roi_head.update(type="APECascadeRoIHead", refine_angle=False, jittered=0)
-    del config.model.roi_head.labels_a_view
+    del config.model.roi_head.labels_a_view, config.model.roi_head.objectness_share
+    del config.model.test_cfg.rcnn.vote_iou
     config.model = fitted_config(config.model, 3)
     return stock.build(config)
 
@@ -63,7 +64,11 @@ def test_an_image_with_no_objects_reaches_every_parameter(model):
     )
 
 
-def test_the_score_is_stage_twos_and_there_is_no_cap(model):
+@pytest.mark.parametrize(("share", "expected"), [(0, 0.75), (0.5, 0.3)])
+def test_the_score_is_stage_twos_with_a_share_of_the_rpns_and_there_is_no_cap(
+    model, share, expected
+):
+    model.roi_head.objectness_share = share
     first, second = model.roi_head.bbox_head
     for head, bias in ((first, [9.0, 0, 0, 0]), (second, [-20, math.log(3), -20, 0])):
         head.fc_cls.weight.data.zero_(), head.fc_reg.weight.data.zero_()
@@ -72,12 +77,13 @@ def test_the_score_is_stage_twos_and_there_is_no_cap(model):
     proposals = torch.cat([centres, torch.tensor([[4.0, 2, 0]]).expand(4900, 3)], 1)
     levels = [torch.randn(2, 32, 8, 8)] * 3
     metas = [dict(scale_factor=(2.0, 0.5))] * 2
-    batch = [InstanceData(bboxes=proposals), InstanceData(bboxes=proposals[:0])]
+    offered = InstanceData(bboxes=proposals, scores=torch.full((4900,), 0.12))
+    batch = [offered, offered[:0]]
     with torch.no_grad():
         found, nothing = model.roi_head.predict_bbox(
             levels, metas, batch, model.test_cfg.rcnn, rescale=True
         )
-    assert_near(found.scores, [0.75] * 4900, 1e-6)
+    assert_near(found.scores, [expected] * 4900, 1e-6)
     assert_near(found.bboxes[0], [-1, -2, 1, -2, 1, 2, -1, 2], 1e-6)
     assert (found.labels.unique().tolist(), nothing.bboxes.shape) == ([1], (0, 8))
 
