@@ -26,7 +26,7 @@ class PlainViewsHook(Hook):
     # Before the hook that tells the sampler its epoch.
     priority = "ABOVE_NORMAL"
 
-    def __init__(self, share: float = 0.15) -> None:
+    def __init__(self, share: float = 0.25) -> None:
         if not 0 <= share <= 1:
             raise InputError(f"PlainViewsHook needs a share from 0 to 1, not {share}.")
         self.share, self.is_plain = share, False

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from rs_plugins.geometry.objects import Objects
-from rs_plugins.geometry.overlap import best_partners, survivors
-from rs_plugins.geometry.shapes import signed_areas, untangled
+from rs_plugins.geometry.overlap import survivors
+from rs_plugins.geometry.voting import means, parties
 
 VOTE_IOU = 0.5
 
@@ -19,7 +19,7 @@ def vote(voters: Sequence[Objects]) -> Objects:
     """
     if len(voters) == 1:
         return voters[0]
-    fused, support = _parties(voters)
+    fused, support = _fused(voters)
     return replace(fused, scores=support.mean(axis=1)).best_first()
 
 
@@ -32,42 +32,18 @@ def fuse_views(by_scale: Sequence[Sequence[Objects]]) -> Objects:
     voters = [view for views in by_scale for view in views]
     if len(voters) == 1:
         return voters[0]
-    fused, support = _parties(voters)
+    fused, support = _fused(voters)
     surer = np.sort(support, axis=1)[:, (len(voters) - 1) // 2 :].mean(axis=1)
     return replace(fused, scores=np.maximum(support[:, 0], surer))
 
 
-def _parties(voters: Sequence[Objects]) -> tuple[Objects, np.ndarray]:
+def _fused(voters: Sequence[Objects]) -> tuple[Objects, np.ndarray]:
     """The mean boxes, and ``(boxes, voters)``: the score that each voter gave each."""
     ballots = Objects.joined(voters)
     voter_of = np.repeat(np.arange(len(voters)), [len(each) for each in voters])
-    points = untangled(ballots.points)
     leaders = survivors(ballots.quads, ballots.scores, VOTE_IOU, ballots.labels)
-    party, _ = best_partners(
-        ballots.quads, ballots.labels, ballots.quads[leaders], ballots.labels[leaders]
-    )
-    # A box with no area overlaps nothing, not even itself.
-    party[leaders] = np.arange(len(leaders))
-
-    # Corners are averaged, each with the leader's nearest: unlike angles, they do not wrap round.
-    target = points[leaders[party]]
-    misfit = [
-        np.square(np.roll(points, -turn, axis=1) - target).sum(axis=(1, 2)) for turn in range(4)
-    ]
-    corners = (np.argmin(misfit, axis=0)[:, None] + np.arange(4)) % 4
-    points = np.take_along_axis(points, corners[..., None], axis=1)
-    weights = ballots.scores.clip(min=1e-12)
-
-    def mean(values: np.ndarray) -> np.ndarray:
-        return np.bincount(party, weights * values) / np.bincount(party, weights)
-
-    fused = np.stack([mean(column) for column in points.reshape(-1, 8).T], axis=1).reshape(-1, 4, 2)
-    # The mean of squares at different angles is smaller than any of them.
-    area, wanted = signed_areas(fused), mean(signed_areas(points))
-    growth = np.sqrt(np.divide(wanted, area, out=np.ones_like(area), where=area > 1e-9))
-    centres = fused.mean(axis=1, keepdims=True)
-    fused = centres + (fused - centres) * growth[:, None, None]
-
+    party, _ = parties(ballots.quads, ballots.labels, leaders)
+    fused = means(ballots.quads, ballots.scores, party, ballots.quads[leaders])
     support = np.zeros((len(leaders), len(voters)))
     np.maximum.at(support, (party, voter_of), ballots.scores)
     return Objects.of(fused, ballots.labels[leaders]), support
