@@ -3,6 +3,7 @@
 import argparse
 import itertools
 import math
+from dataclasses import replace
 from pathlib import Path
 
 import cv2
@@ -18,7 +19,7 @@ from rs_plugins.geometry.shapes import box_corners, lengths_and_widths
 from rs_plugins.scoring.protocols import score
 from rs_plugins.training.options import read_config
 
-SIZE, WIDTHS = 448, (8, 20)
+SIZE, WIDTHS = 448, (5, 14)
 # A cell of the backbone's last level sees 211 pixels.
 LENGTHS = (30, 100, 200, 420)
 
@@ -71,7 +72,9 @@ def figures(model: api.Model, data: Path) -> list[float]:
     """The AP, and the recall at the model's threshold in each band of lengths."""
     scenes = read_dataset(data, Findings()).named("val", for_testing=True)
     pairs = [(model.detect(each.image_path), each.objects(model.classes)) for each in scenes]
-    row = [score(pairs, model.classes).mean_ap]
+    (whole,) = score(pairs, model.classes).curves.values()
+    # The AP on 11 points stops at 0.909 unless every object is found.
+    row = [replace(whole, eleven_points=False).average_precision]
     for low, high in itertools.pairwise(LENGTHS):
         band = []
         for found, truth in pairs:

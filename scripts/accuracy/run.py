@@ -47,6 +47,7 @@ class Run:
         stopwatch = dict(type="Stopwatch", budget=self.seconds)
         config.custom_hooks = [*config.get("custom_hooks", []), stopwatch]
         if self.seconds:
+            # With no length known, no row reaches the recipe's plain views.
             config.train_cfg.update(max_iters=10**7, val_interval=10**7)
             config.param_scheduler = None
         config.randomness.seed = self.seed
