@@ -11,6 +11,7 @@ from torch import Tensor
 
 from rs_plugins.models.ape.rpn_head import APERPNHead, Config
 from rs_plugins.models.common import aligned
+from rs_plugins.models.common.cells import grid_of
 from rs_plugins.models.common.detections import by_cell
 from rs_plugins.ops import nms_rotated
 
@@ -54,8 +55,8 @@ class AlignedRPNHead(APERPNHead):
             proposal_cfg or {},
         )
         with torch.no_grad():
-            grid, scores = aligned.cells_of(logits, self.strides), by_cell(logits)[..., 0].float()
-            scores, cells = scores.topk(min(settings.get("nms_pre", grid.count), grid.count), dim=1)
+            grid, scores = grid_of(logits, self.strides), by_cell(logits)[..., 0].float()
+            scores, cells = scores.topk(min(settings.get("nms_pre", len(grid)), len(grid)), dim=1)
             images = torch.arange(len(cells), device=cells.device)
             owners = images[:, None].expand_as(cells).flatten()
             codes = by_cell(outputs)[owners, cells.flatten()].float()

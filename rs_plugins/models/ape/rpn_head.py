@@ -10,7 +10,7 @@ from mmengine.structures import InstanceData
 from mmrotate.structures import RotatedBoxes
 from torch import Tensor, nn
 
-from rs_plugins.models.ape.rpn_targets import IGNORED, CellGrid, assign_cells
+from rs_plugins.models.ape.rpn_targets import IGNORED, assign_cells
 from rs_plugins.models.common.boxes import (
     MAX_LOG_RATIO,
     MIN_SIDE,
@@ -19,6 +19,7 @@ from rs_plugins.models.common.boxes import (
     in_original_image,
     long_side_first,
 )
+from rs_plugins.models.common.cells import CellGrid, grid_of
 from rs_plugins.models.common.detections import by_cell, cells_above
 from rs_plugins.ops import nms_rotated
 
@@ -97,7 +98,11 @@ class APERPNHead(BaseDenseHead):
         batch_img_metas: list[Config],
         batch_gt_instances_ignore: list[InstanceData | None] | None = None,
     ) -> dict[str, Tensor]:
-        grid, logits, outputs = self._grid(cls_scores), by_cell(cls_scores), by_cell(bbox_preds)
+        grid, logits, outputs = (
+            grid_of(cls_scores, self.strides),
+            by_cell(cls_scores),
+            by_cell(bbox_preds),
+        )
         assignments, boxes = [], []
         for image, instances in enumerate(batch_gt_instances):
             ignored = batch_gt_instances_ignore[image] if batch_gt_instances_ignore else None
@@ -134,7 +139,7 @@ class APERPNHead(BaseDenseHead):
         rescale: bool = False,
     ) -> list[InstanceData]:
         settings = cfg or self.test_cfg or {}
-        grid, results = self._grid(cls_scores), []
+        grid, results = grid_of(cls_scores, self.strides), []
         batch_scores = by_cell(cls_scores)[..., 0].float().sigmoid()
         for all_scores, outputs, meta in zip(
             batch_scores, by_cell(bbox_preds), batch_img_metas, strict=True
@@ -173,9 +178,6 @@ class APERPNHead(BaseDenseHead):
             scores[:, 0],
             centres - strides / 2,
         )
-
-    def _grid(self, levels: list[Tensor]) -> CellGrid:
-        return CellGrid([level.shape[2:] for level in levels], self.strides, levels[0].device)
 
     def activated(self, outputs: Tensor) -> Tensor:
         outputs = outputs.float()

@@ -3,7 +3,6 @@
 Each object looks at a fixed number of cells, so the work follows the objects and not the image.
 """
 
-import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -14,6 +13,7 @@ from torch.nn import functional
 
 from rs_plugins.errors import InputError
 from rs_plugins.models.common.boxes import as_boxes, long_side_first, to_frame
+from rs_plugins.models.common.cells import CellGrid, grid_of
 from rs_plugins.models.common.detections import by_cell
 from rs_plugins.ops import box_iou_rotated, diff_iou_rotated_2d
 
@@ -46,52 +46,24 @@ class Truths(NamedTuple):
         return cls(boxes, torch.cat(labels), torch.cat(images))
 
 
-class Cells:
-    """Those of a batch, numbered by image, then by level, and then row by row."""
-
-    def __init__(
-        self, shapes: Sequence[Sequence[int]], strides: Sequence[int], device: Any
-    ) -> None:
-        sizes = [height * width for height, width in shapes]
-        table = [
-            (width, height, stride, sum(sizes[:level]))
-            for level, ((height, width), stride) in enumerate(zip(shapes, strides, strict=True))
-        ]
-        self.count, self.levels = sum(sizes), torch.tensor(table).to(device, non_blocking=True)
-        steps = torch.arange(-REACH, REACH + 1, device=device)
-        self.window = torch.cartesian_prod(steps, steps)
-
-    def locate(self, cells: Tensor) -> tuple[Tensor, Tensor]:
-        """The ``(..., 2)`` centres of cells in pixels, and their ``(..., 1)`` strides."""
-        cells = cells % self.count
-        levels = self.levels[torch.bucketize(cells, self.levels[:, 3].contiguous(), right=True) - 1]
-        within, width, strides = cells - levels[..., 3], levels[..., 0], levels[..., 2:3]
-        return (torch.stack([within % width, within // width], dim=-1) + 0.5) * strides, strides
-
-    def around(self, truths: Truths) -> tuple[Tensor, Tensor]:
-        """``(objects, K)`` cells, and how well each is placed for its object, from 0 to 1."""
-        boxes, (extents, strides, starts) = truths.boxes, self.levels[:, None].split([2, 1, 1], -1)
-        places = (boxes[:, None, None, :2] / strides).floor().long() + self.window
-        on_the_map = ((places >= 0) & (places < extents)).all(dim=-1)
-        local = to_frame(((places + 0.5) * strides).flatten(1, 2), boxes).view(places.shape)
-        # However thin an object is, its nearest cell counts.
-        halves = torch.maximum(boxes[:, None, None, 2:4] / 2, strides * 0.7)
-        distance = (local / halves).square().sum(dim=-1)
-        size = boxes[:, 2:4].prod(dim=1).sqrt()[:, None, None] / CELLS_ACROSS
-        misfit = (size.clamp(strides[0], strides[-1]) / strides[..., 0]).log2().square()
-        fitness = (-1.5 * (distance + misfit)).exp() * (on_the_map & (distance < 1.1))
-        cells = starts[..., 0] + places[..., 1] * extents[..., 0] + places[..., 0]
-        cells = cells * on_the_map + (truths.images * self.count)[:, None, None]
-        return cells.flatten(1), fitness.flatten(1)
-
-
-@functools.lru_cache(maxsize=8)
-def _cells(shapes: tuple[Any, ...], strides: tuple[int, ...], device: torch.device) -> Cells:
-    return Cells(shapes, strides, device)
-
-
-def cells_of(levels: Sequence[Tensor], strides: Sequence[int]) -> Cells:
-    return _cells(tuple(each.shape[2:] for each in levels), tuple(strides), levels[0].device)
+def _around(grid: CellGrid, truths: Truths) -> tuple[Tensor, Tensor]:
+    """``(objects, K)`` cells, and how well each is placed for its object, from 0 to 1."""
+    boxes, extents, strides = truths.boxes, grid.extents[:, None], grid.strides[:, None, None]
+    steps = torch.arange(-REACH, REACH + 1, device=boxes.device)
+    places = (boxes[:, None, None, :2] / strides).floor().long() + torch.cartesian_prod(
+        steps, steps
+    )
+    on_the_map = ((places >= 0) & (places < extents)).all(dim=-1)
+    local = to_frame(((places + 0.5) * strides).flatten(1, 2), boxes).view(places.shape)
+    # However thin an object is, its nearest cell counts.
+    halves = torch.maximum(boxes[:, None, None, 2:4] / 2, strides * 0.7)
+    distance = (local / halves).square().sum(dim=-1)
+    size = boxes[:, 2:4].prod(dim=1).sqrt()[:, None, None] / CELLS_ACROSS
+    misfit = (size.clamp(strides[0], strides[-1]) / strides[..., 0]).log2().square()
+    fitness = (-1.5 * (distance + misfit)).exp() * (on_the_map & (distance < 1.1))
+    cells = grid.number(torch.arange(len(strides), device=boxes.device)[:, None], places)
+    cells = cells * on_the_map + (truths.images * len(grid))[:, None, None]
+    return cells.flatten(1), fitness.flatten(1)
 
 
 class Lessons(NamedTuple):
@@ -107,9 +79,9 @@ class Lessons(NamedTuple):
 
 
 @torch.no_grad()
-def lessons(grid: Cells, truths: Truths, outputs: Tensor, decode: Decode) -> Lessons:
+def lessons(grid: CellGrid, truths: Truths, outputs: Tensor, decode: Decode) -> Lessons:
     """``outputs`` has a row for each cell of the batch."""
-    cells, fitness = grid.around(truths)
+    cells, fitness = _around(grid, truths)
     fitness, nearest = fitness.topk(2 * TAUGHT_CELLS, dim=1)
     cells = cells.gather(1, nearest)
     found = decode(outputs[cells.flatten()], *grid.locate(cells.flatten()))
@@ -128,7 +100,7 @@ def lessons(grid: Cells, truths: Truths, outputs: Tensor, decode: Decode) -> Les
     return Lessons(cells.flatten(), boxes, labels, weights.flatten(), scores.flatten())
 
 
-def score_loss(logits: Tensor, grid: Cells, taught: Lessons, ignored: Truths | None) -> Tensor:
+def score_loss(logits: Tensor, grid: CellGrid, taught: Lessons, ignored: Truths | None) -> Tensor:
     """The summed quality focal loss of ``(cells, classes)``. An ignored object's cells add none."""
     with torch.no_grad():
         targets = torch.zeros_like(logits)
@@ -136,7 +108,7 @@ def score_loss(logits: Tensor, grid: Cells, taught: Lessons, ignored: Truths | N
         targets.view(-1).scatter_reduce_(0, entries, taught.scores, "amax")
         counted = torch.ones_like(logits[:, 0])
         if ignored is not None:
-            cells, fitness = grid.around(ignored)
+            cells, fitness = _around(grid, ignored)
             counted.scatter_reduce_(0, cells.flatten(), (fitness < 0.02).flatten().float(), "amin")
             counted.scatter_reduce_(0, taught.cells, (taught.weights > 0).float(), "amax")
     entropy = functional.binary_cross_entropy_with_logits(logits, targets, reduction="none")
@@ -169,7 +141,7 @@ def dense_losses(
     Its ``encode`` and ``decode`` take their cells' centres and strides. The angle's code is last.
     """
     with torch.autocast(cls_scores[0].device.type, enabled=False):
-        grid = cells_of(cls_scores, head.strides)
+        grid = grid_of(cls_scores, head.strides)
         logits, outputs = (by_cell(each).flatten(0, 1).float() for each in (cls_scores, bbox_preds))
         taught = lessons(grid, truths, outputs, head.decode)
         codes, (centres, strides) = outputs[taught.cells], grid.locate(taught.cells)

@@ -55,8 +55,9 @@ def final_detections(
         quads, scores, settings.get("nms", {}).get("iou_threshold", 0.1), labels
     )
     if least := settings.get("vote_iou"):
-        columns = quads.float(), scores.float(), labels, keep
-        means = voted(*(each.detach().cpu().numpy() for each in columns), least_iou=least)
-        found[:, :8] = found.new_tensor(means)
+        boxes, weights, classes, kept = (
+            each.detach().cpu().numpy() for each in (quads.float(), scores.float(), labels, keep)
+        )
+        found[:, :8] = found.new_tensor(voted(boxes, weights, classes, kept, least))
     result = InstanceData(bboxes=found[:, :8], scores=found[:, 8], labels=labels[keep])
     return result[: settings["max_per_img"]] if settings.get("max_per_img", -1) > 0 else result

@@ -8,8 +8,8 @@ from mmcv.cnn import ConvModule
 from mmdet.models.utils import unpack_gt_instances
 from torch import Tensor, nn
 
-from rs_plugins.models.common import aligned
 from rs_plugins.models.common.aligned_head import FIRST_LOGIT, AlignedHead, Config, started
+from rs_plugins.models.common.cells import grid_of
 from rs_plugins.models.common.detections import by_cell
 from rs_plugins.models.dfsnet.layers import ReceptiveFieldAdaptiveModule
 
@@ -54,8 +54,8 @@ class AlignedDFSHead(AlignedHead):
 
     def stages(self, x: Sequence[Tensor]) -> tuple[Outputs, Outputs]:
         logits, codes = self.first(x)
-        grid, coarse = aligned.cells_of(x, self.strides), [each.detach() for each in codes]
-        cells = torch.arange(len(x[0]) * grid.count, device=x[0].device)
+        grid, coarse = grid_of(x, self.strides), [each.detach() for each in codes]
+        cells = torch.arange(len(x[0]) * len(grid), device=x[0].device)
         boxes = self.decode(by_cell(coarse).flatten(0, 1), *grid.locate(cells)).view(
             len(x[0]), -1, 5
         )

@@ -1,20 +1,21 @@
 import torch
 
 from rs_plugins.models.common import aligned
+from rs_plugins.models.common.cells import CellGrid
 
 STRIDES = 4, 8, 16
 
 
 def taught(boxes):
     """By a head whose every cell predicts a 9 x 3 box on its own centre."""
-    grid = aligned.Cells([(64 // each,) * 2 for each in STRIDES], STRIDES, "cpu")
+    grid = CellGrid([(64 // each,) * 2 for each in STRIDES], STRIDES, "cpu")
     zeros = torch.zeros(len(boxes), dtype=torch.long)
 
     def decode(_, centres, strides):
         return torch.cat([centres, torch.tensor([9, 3, 0]).expand(len(centres), 3)], dim=1)
 
     truths = aligned.Truths(torch.tensor(boxes), zeros, zeros)
-    return grid, aligned.lessons(grid, truths, torch.zeros(grid.count, 1), decode)
+    return grid, aligned.lessons(grid, truths, torch.zeros(len(grid), 1), decode)
 
 
 def test_each_car_in_a_row_has_its_own_nearest_cell():
@@ -31,7 +32,7 @@ def test_an_ignored_object_teaches_no_background():
     grid, lessons = taught([[10.0, 10, 9, 3, 0]])
     zero = torch.zeros(1, dtype=torch.long)
     ignored = aligned.Truths(torch.tensor([[42.0, 42, 9, 3, 0]]), zero, zero)
-    logits = torch.zeros(grid.count, 1, requires_grad=True)
+    logits = torch.zeros(len(grid), 1, requires_grad=True)
     aligned.score_loss(logits, grid, lessons, ignored).backward()
     finest = logits.grad[: 16 * 16].view(16, 16)
     assert finest[10, 10] == 0 and finest[2, 2] < 0 < finest[6, 6]
