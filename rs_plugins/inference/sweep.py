@@ -84,9 +84,10 @@ class Sweep:
                     except InputError as error:
                         failures[job.name] = running.named(error, job.source.label)
                     self.journal.release(job.key)
-            for parts in self.team.gathered((results, failures, wider)):
-                for whole, part in zip((results, failures, wider), parts, strict=True):
-                    whole.update(part)
+            for finished, failed, widened in self.team.gathered((results, failures, wider)):
+                results.update(finished)
+                failures.update(failed)
+                wider.update(widened)
             jobs = {name: replace(jobs[name], plan=wider[name]) for name in sorted(wider)}
 
     def _planned(self, name: str, source: Source) -> Job:
