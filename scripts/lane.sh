@@ -20,7 +20,7 @@ case $lane in
     ;;
   newest)
     environment "$env" "$python" "$wheel[stack,onnx]" pytest
-    tests=("${stack[@]}" tests/stand_in/test_stock_models.py tests/inference/test_version_1.py)
+    tests=("${stack[@]}" tests/stand_in/test_stock_models.py tests/inference/test_released.py)
     ;;
   light)
     environment "$env" "$python" "$wheel[onnx]" pytest
