@@ -13,6 +13,7 @@ from mmcv.ops import DeformConv2d, RoIAlign, RoIAlignRotated
 from mmdet import models as mmdet
 from mmdet.models.task_modules import MaxIoUAssigner
 from mmengine.logging import print_log
+from mmengine.runner import Runner
 from mmrotate import models as mmrotate
 from torch import Tensor
 from torch.utils._pytree import tree_map
@@ -70,6 +71,17 @@ def _in_float32(stock: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return loss
 
 
+def _keeping_freed_memory(stock: Callable[..., None]) -> Callable[..., None]:
+    """The allocator changes only once a runner takes over the process, not when a model loads."""
+
+    def setup_env(self: Runner, *arguments: Any, **options: Any) -> None:
+        stock(self, *arguments, **options)
+        if not torch.cuda.is_available():
+            native.keep_freed_memory()
+
+    return setup_env
+
+
 def _replace_ops() -> list[str]:
     # These layers can now take bfloat16 and channels-last input.
     RoIAlignRotated.accelerated = True
@@ -91,8 +103,7 @@ def _accelerate() -> list[str]:
         replaced += _replace_ops()
     for kinds, wrapped in ((_EXTRACTORS, _with_exact_rois), (_AREA_LOSSES, _in_float32)):
         replaced += [replace_method(kind, "forward", wrapped(kind.forward)) for kind in kinds]
-    if not torch.cuda.is_available() and native.keep_freed_memory():
-        print_log("rs_plugins.accelerate keeps freed memory for reuse.", "current")
+    replace_method(Runner, "setup_env", _keeping_freed_memory(Runner.setup_env))
     return replaced
 
 

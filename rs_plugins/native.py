@@ -78,32 +78,50 @@ def vector_bits() -> int:
     return int(chosen)
 
 
-_C_TYPES = {float: ctypes.c_double, int: ctypes.c_int64}
+# The arguments of each kernel after its launch and dtype, as ops/ declares them: `i` is an int64,
+# `d` a double, `p` an address, and `s` a structure that is passed by its address.
+SIGNATURES = dict(
+    overlaps="iiipipip",
+    nms="ippidpp",
+    match="iipipids",
+    iou_gradient="pppipp",
+    roi_align="sppp",
+    roi_align_backward="sppp",
+    deform_columns="spppp",
+    deform_columns_backward="spppppp",
+    soft_cascade="piipppidiip",
+)
+
+
+class _ByAddress:
+    from_param = staticmethod(ctypes.byref)
+
+
+_C_TYPES = dict(i=ctypes.c_int64, d=ctypes.c_double, p=ctypes.c_void_p, s=_ByAddress)
+# What ops/cpu/runtime.h and CUDA's runtime both return when an allocation fails.
+_OUT_OF_MEMORY = b"out of memory"
 
 
 @functools.cache
-def _function(kernels: ctypes.CDLL, symbol: str, kinds: tuple[type, ...]) -> Any:
-    """With its signature set, ctypes converts the arguments in C."""
-    function: Any = kernels[symbol]
+def _function(kernels: ctypes.CDLL, device: str, kernel: str) -> Any:
+    function: Any = kernels[f"rs_{device}_{kernel}"]
     function.restype = ctypes.c_char_p
-    function.argtypes = [
-        ctypes.POINTER(kind)
-        if issubclass(kind, ctypes.Structure)
-        else _C_TYPES[float if issubclass(kind, float) else int]
-        for kind in kinds
-    ]
+    function.argtypes = [ctypes.POINTER(Launch), *(_C_TYPES[it] for it in "i" + SIGNATURES[kernel])]
     return function
 
 
-def call(kernels: ctypes.CDLL, symbol: str, *arguments: ctypes.Structure | int | float) -> None:
-    """Addresses are given as integers."""
-    if failure := _function(kernels, symbol, tuple(map(type, arguments)))(*arguments):
-        kind = MemoryError if b"out of memory" in failure else RuntimeError
-        raise kind(f"{symbol} failed: {failure.decode()}")
+def call(kernels: ctypes.CDLL, device: str, kernel: str, *arguments: Any) -> None:
+    """Run a kernel for the device ``cpu`` or ``cuda``. Addresses are given as integers."""
+    if failure := _function(kernels, device, kernel)(*arguments):
+        kind = MemoryError if failure == _OUT_OF_MEMORY else RuntimeError
+        raise kind(f"The {device} kernel {kernel} failed: {failure.decode()}")
 
 
 def keep_freed_memory() -> bool:
-    """glibc hands each large block back to the system, and the next is faulted in page by page."""
+    """Have glibc keep freed blocks, instead of faulting each large one in again page by page.
+
+    This lasts for the whole process, so only a command or a training script may ask for it.
+    """
     if platform.libc_ver()[0] != "glibc":
         return False
     trim_threshold, mmap_max = -1, -4

@@ -17,7 +17,7 @@ from rs_plugins.datasets.synthetic import generate_scene, write_scene
 from rs_plugins.files.findings import Findings
 from rs_plugins.geometry.shapes import box_corners, lengths_and_widths
 from rs_plugins.scoring.protocols import score
-from rs_plugins.training.options import read_config
+from rs_plugins.training.settings import read_config
 
 SIZE, WIDTHS = 448, (5, 14)
 # A cell of the backbone's last level sees 211 pixels.

@@ -15,7 +15,7 @@ from rs_plugins.datasets.reading import read_dataset
 from rs_plugins.files.findings import Findings
 from rs_plugins.files.outputs import staged
 from rs_plugins.imagery.scene import read_image
-from rs_plugins.scoring.plots import plot_curves
+from rs_plugins.reports.plots import plot_curves
 from rs_plugins.scoring.report import Curve, Report
 
 CONFIG = "orsim_quick.py"

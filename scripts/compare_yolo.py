@@ -25,13 +25,13 @@ from ultralytics import YOLO
 
 from rs_plugins import api
 from rs_plugins.imagery.scene import read_image
-from rs_plugins.inference import runtimes
+from rs_plugins.inference.runners import sessions
 
 TILE = 1024
 RUNTIMES = {
-    "ONNX Runtime, float32": lambda graph: runtimes._onnx_runtime(graph, "cpu"),
-    "OpenVINO, float32": lambda graph: runtimes._openvino(graph, True),
-    "OpenVINO, its own choice of precision": lambda graph: runtimes._openvino(graph, False),
+    "ONNX Runtime, float32": lambda graph: sessions._onnx_runtime(graph, "cpu"),
+    "OpenVINO, float32": lambda graph: sessions._openvino(graph, True),
+    "OpenVINO, its own choice of precision": lambda graph: sessions._openvino(graph, False),
 }
 
 

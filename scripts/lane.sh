@@ -24,7 +24,7 @@ case $lane in
     ;;
   light)
     environment "$env" "$python" "$wheel[onnx]" pytest
-    tests=(tests/{files,geometry,imagery,formats,datasets,scoring,scenes})
+    tests=(tests/{files,geometry,imagery,formats,datasets,scoring,tiling})
     ;;
   *)
     echo "The lanes are upstream, newest and light." >&2

@@ -70,7 +70,7 @@ def tiny_data(tmp_path_factory):
     import numpy as np
 
     from rs_plugins.datasets.synthetic import write_dataset
-    from rs_plugins.formats.results.pictures import write_png
+    from rs_plugins.imagery.drawing import write_png
 
     root = tmp_path_factory.mktemp("data") / "données 1"
     write_dataset(root, train=40, val=4, size=160, seed=20)

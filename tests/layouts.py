@@ -3,7 +3,7 @@
 import numpy as np
 import rasterio
 
-from rs_plugins.formats.results.pictures import write_png
+from rs_plugins.imagery.drawing import write_png
 
 UTM = "EPSG:32633"
 NORTH_UP = rasterio.Affine(0.5, 0, 500_000, 0, -0.5, 5_000_000)

@@ -6,8 +6,8 @@ from mmengine.registry import DATASETS, DefaultScope
 
 from rs_plugins.engine.configs import dataset_of
 from rs_plugins.files.findings import Findings
+from rs_plugins.training.config import engine_config
 from rs_plugins.training.data import training_data
-from rs_plugins.training.engine_config import engine_config
 from rs_plugins.training.plan import make_plan
 
 

@@ -8,7 +8,7 @@ from rs_plugins.geometry.objects import Objects
 from rs_plugins.geometry.shapes import upright_quads
 from rs_plugins.inference.card import ModelCard
 from rs_plugins.inference.model import Model
-from rs_plugins.scenes.preprocessing import Preprocessing
+from rs_plugins.tiling.preprocessing import Preprocessing
 
 
 class FunctionRunner:

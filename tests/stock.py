@@ -54,6 +54,14 @@ def small_config(folder, base, changes="", imports=("rs_plugins",)):
     return narrowed(Config.fromfile(path))
 
 
+# The tests download no weights, so a ResNet must learn all of its own.
+FROM_SCRATCH = {
+    "model.backbone.init_cfg": None,
+    "model.backbone.norm_eval": False,
+    "model.backbone.frozen_stages": -1,
+}
+
+
 def narrowed(config):
     """So that a step takes milliseconds."""
     model = config.model

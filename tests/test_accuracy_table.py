@@ -9,7 +9,7 @@ from mmengine.registry import MODELS, DefaultScope
 
 from rs_plugins import api
 from rs_plugins.engine.configs import dataset_of
-from rs_plugins.training.options import read_config
+from rs_plugins.training.settings import read_config
 from scripts.accuracy.run import Run
 from tests.commands import run_command
 

@@ -1,21 +1,24 @@
 """The docs' snippets run, their links lead somewhere, and the model index is complete."""
 
+import inspect
 import re
 import shlex
 import shutil
+import sys
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pytest
 import yaml
-from mmengine.config import Config
 from mmengine.registry import TRANSFORMS, DefaultScope
 
-from rs_plugins import cli
+from rs_plugins import api, cli
 from rs_plugins.engine.networks import fitted_config
 from rs_plugins.imagery.scene import read_image
-from rs_plugins.training.options import read_config
-from rs_plugins.training.timm_swap import with_timm_backbone
+from rs_plugins.training.settings import read_config
 from tests import stock
+from tests.commands import run_command
 from tests.layouts import write_geotiff
 
 ROOT = Path(__file__).parents[1]
@@ -52,9 +55,7 @@ def test_no_snippet_is_left_out():
 @pytest.mark.parametrize("text", CONFIGS)
 def test_a_config_takes_a_step(text, tmp_path):
     (tmp_path / "config.py").write_text(text)
-    config = read_config(tmp_path / "config.py")
-    config.model.backbone.init_cfg = None
-    config = with_timm_backbone(config) if "timm_backbone" in config else stock.narrowed(config)
+    config = stock.narrowed(read_config(tmp_path / "config.py"))
     config.model = fitted_config(config.model, 3)
     assert config.custom_imports.imports == ["rs_plugins"]
     with DefaultScope.overwrite_default_scope(config.default_scope):
@@ -63,16 +64,37 @@ def test_a_config_takes_a_step(text, tmp_path):
 
 
 @pytest.mark.parametrize("text", IMPORTS)
-def test_the_imports_exist(text, tmp_path):
-    # `accelerate` cannot be undone, so test_accelerate.py imports it in a process of its own.
+def test_the_imports_make_our_names_usable(text, tmp_path):
+    # In a process of its own, since nothing may be imported yet and `accelerate` cannot be undone.
     (tmp_path / "config.py").write_text(text)
-    names = Config.fromfile(tmp_path / "config.py", import_custom_modules=False).custom_imports
-    assert names.imports in (["rs_plugins"], ["rs_plugins", "rs_plugins.accelerate"])
+    code = """if True:
+        import sys
+        from mmengine import Config, MODELS
+        assert "ReducedFocalLoss" not in MODELS
+        Config.fromfile(sys.argv[1])
+        loss = MODELS.build(dict(type="ReducedFocalLoss"))
+        from mmcv.ops import RoIAlignRotated
+        print(type(loss).__module__, getattr(RoIAlignRotated, "accelerated", False))
+    """
+    finished = run_command(sys.executable, "-c", code, tmp_path / "config.py")
+    expected = f"rs_plugins.models.rfl.loss {'accelerate' in text}"
+    assert finished.stdout.splitlines()[-1:] == [expected], finished.stderr[-2000:]
 
 
 @pytest.mark.parametrize("text", STEPS)
-def test_a_pipeline_step_builds(text):
-    assert all(callable(TRANSFORMS.build(eval(line))) for line in text.splitlines())
+def test_the_undersampling_steps_drop_what_the_page_says(text):
+    counts = {"Small Car": 8000, "Bus": 400, "Tower": 1600}
+    labels = np.repeat(np.arange(3), list(counts.values()))
+    sample = dict(gt_bboxes_labels=labels, class_counts=counts)
+    by_name, by_share = (
+        np.bincount(labels, TRANSFORMS.build(eval(line))(sample)["gt_ignore_flags"])
+        / np.bincount(labels)
+        for line in text.splitlines()
+    )
+    assert by_name == pytest.approx([0.7, 0, 0], abs=0.03)
+    assert by_share == pytest.approx(
+        [1 - (0.05 / 0.8) ** 0.5, 0, 1 - (0.05 / 0.16) ** 0.5], abs=0.03
+    )
 
 
 @pytest.mark.parametrize("text", PROGRAMS)
@@ -80,12 +102,8 @@ def test_a_program_runs(text, trained, tiny_data, tmp_path, monkeypatch, capsys)
     monkeypatch.chdir(tmp_path)
     if "api.train" in text:
         (tmp_path / "my_data").symlink_to(tiny_data)
-        (tmp_path / "configs/ape").mkdir(parents=True)
-        (tmp_path / "configs/ape/ape_quick.py").write_text(
-            f"_base_ = 'rs_plugins::ape/ape_demo.py'\nload_from = {str(trained.model)!r}\n"
-            "train_cfg = dict(max_iters=2)\n"
-            "param_scheduler = [dict(type='ConstantLR', factor=0.01)]"
-        )
+        (tmp_path / "configs").symlink_to(ROOT / "configs")
+        monkeypatch.setattr(api, "train", partial(api.train, steps=120, options=stock.FROM_SCRATCH))
     else:
         shutil.copytree(trained.folder, tmp_path / "out/run")
     for name in ("scene.tif", "scenes/a.tif", "sheets/a.tif"):
@@ -118,3 +136,18 @@ def test_the_model_index_lists_every_config():
         each for name in metafiles for each in yaml.safe_load((ROOT / name).read_text())["Models"]
     ]
     assert {ROOT / each["Config"] for each in models} == set(ROOT.glob("configs/[a-z]*/*.py"))
+
+
+def test_every_argument_of_the_api_is_documented():
+    public = [getattr(api, name) for name in api.__all__]
+    methods = [
+        member
+        for each in public
+        if inspect.isclass(each)
+        for name, member in vars(each).items()
+        if inspect.isfunction(member) and not name.startswith("_")
+    ]
+    for each in [*filter(inspect.isfunction, public), *methods, api.Options, api.SomeImagesFailed]:
+        names = set(inspect.signature(each).parameters) - {"self"}
+        described = set(re.findall(r"^ +\**(\w+): ", each.__doc__ or "", re.M))
+        assert each.__doc__ and names <= described, (each, names - described)

@@ -17,6 +17,7 @@ import torch
 
 from rs_plugins import api
 from rs_plugins.datasets.synthetic import CLASSES, generate_scene, write_dataset
+from tests import stock
 from tests.commands import call
 from tests.layouts import NORTH_UP, UTM, write_files, write_geotiff
 
@@ -69,11 +70,14 @@ def in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def test_your_own_data(trained, tiny_data):
+def test_your_own_data(tiny_data):
     Path("my_data").symlink_to(tiny_data)
     write_city("scenes")
-    start = "--steps", 2, "--cfg-options", f"load_from={trained.model}"
-    follow("your-own-data.md", lambda words: ["train", "ape_demo.py", *words[2:], *start])
+    options = "--cfg-options", *(f"{key}={value}" for key, value in stock.FROM_SCRATCH.items())
+    follow(
+        "your-own-data.md",
+        lambda words: [*words, "--steps", 2 if "--from" in words else 200, *options],
+    )
     assert set(geopandas.read_file("out/found/0.gpkg")["class"]) == set(CLASSES)
     assert "<table" in Path("out/review/review.html").read_text()
     assert json.loads(Path("out/run2/metrics.json").read_text())["mAP"] > 0.8
@@ -103,9 +107,9 @@ def test_a_traffic_survey(monkeypatch):
 
     # The same model in int8, which is written only if it loses little.
     export = "export", "out/fast/model.pth", "--out", "small.onnx", "--int8", "my_data"
-    monkeypatch.setattr("rs_plugins.training.quantising.MOST_LOSS", -1)
+    monkeypatch.setattr("rs_plugins.export.int8.MOST_LOSS", -1)
     assert call(*export) == 1 and not Path("small.onnx").exists()
-    monkeypatch.setattr("rs_plugins.training.quantising.MOST_LOSS", 0.1)
+    monkeypatch.setattr("rs_plugins.export.int8.MOST_LOSS", 0.1)
     assert call(*export) == 0
     assert "QuantizeLinear" in {node.op_type for node in onnx.load("small.onnx").graph.node}
     counts = api.count("small.onnx", "sheets", mosaic=True)

@@ -21,8 +21,16 @@ def test_every_name_resolves_under_both_scopes(scope):
 
 def test_the_import_and_the_help_load_nothing_heavy():
     code = (
-        "import sys, rs_plugins.cli; "
-        "print({'torch', 'mmdet', 'mmrotate', 'mmcv', 'rasterio'} & set(sys.modules))"
+        "import sys, rs_plugins.cli; rs_plugins.cli.build_parser(); "
+        "print({'torch', 'mmdet', 'mmrotate', 'mmcv', 'numpy'} & set(sys.modules))"
+    )
+    assert run_command(sys.executable, "-c", code).stdout == "set()\n"
+
+
+def test_the_api_imports_the_stack_only_inside_calls():
+    code = (
+        "import sys, rs_plugins.api, rs_plugins.api.demo; "
+        "print({'torch', 'mmdet', 'mmrotate', 'mmcv', 'mmengine'} & set(sys.modules))"
     )
     assert run_command(sys.executable, "-c", code).stdout == "set()\n"
 

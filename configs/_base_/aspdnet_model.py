@@ -1,6 +1,7 @@
 # ASPDNet as published: VGG-16 to conv4_3, attention, the scale pyramid and deformable convolutions.
 _base_ = "imagenet.py"
 
+task = "density"
 model = dict(
     type="DensityCounter",
     backbone=dict(

@@ -5,6 +5,7 @@ _base_.backbone.update(out_indices=(1, 2), frozen_stages=1)
 # Views that are mostly on objects would teach that objects are commoner than they are.
 _base_.train_dataloader.dataset.pipeline[1].update(object_prob=0.3, any_angle_prob=0.5)
 
+task = "density"
 model = dict(
     type="DensityCounter",
     backbone=_base_.backbone,

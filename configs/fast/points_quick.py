@@ -2,6 +2,7 @@
 # Each point is learnt as a square, by the fast detector.
 _base_ = "fast_quick.py"
 
+task = "points"
 # A point does not say where its object ends, so there is nothing to cut out and paste.
 del _base_.train_dataloader.dataset.pipeline[2]
 # Resampling blurs the texture that tells one crown from the next.

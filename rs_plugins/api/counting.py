@@ -4,20 +4,18 @@ import logging
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from rs_plugins.api.jobs import Images, Run, model_for
 from rs_plugins.api.loading import PathLike
-from rs_plugins.errors import InputError
-from rs_plugins.files.workspace import Workspace
+from rs_plugins.api.survey import ImagePaths, Survey, takes_options
+from rs_plugins.files.outputs import Stage
 from rs_plugins.formats.results.counts import write_counts, write_zones
-from rs_plugins.imagery.bands import Choice
-from rs_plugins.inference.card import DENSITY
-from rs_plugins.inference.counting import DENSITIES, HEAT_MAPS, Counter, SceneCount
 from rs_plugins.inference.model import Model
-from rs_plugins.inference.sources import Opener
-from rs_plugins.scenes.zones import Zones
+from rs_plugins.inference.options import Options
+from rs_plugins.reports.count_files import DENSITIES, HEAT_MAPS, SceneCount, SceneCounter
+from rs_plugins.tiling.zones import Zones
 
 COUNTS, ZONES, ZONE_TOTALS, ZONE_LAYER = "counts.csv", "zones.csv", "zone_totals.csv", "zones.gpkg"
 
@@ -26,82 +24,75 @@ class Counts(dict[str, np.ndarray]):
     """For each image, by its name, the count of each of ``classes``."""
 
     classes: list[str]
+    """The class names, in the order of the counts."""
     zones: dict[str, list[tuple[str, np.ndarray]]]
     """For each image, the name and the counts of each zone that overlaps it."""
     zone_totals: list[tuple[str, np.ndarray]]
     """The same over all the images, with each piece of ground counted once."""
 
 
+@takes_options
 def count(
     model: Model | PathLike,
-    images: Images,
+    images: ImagePaths,
     out: PathLike | None = None,
     *,
-    config: PathLike | None = None,
     zones: PathLike | None = None,
     zone_field: str | None = None,
     points: bool = False,
-    min_score: float | None = None,
     draw: bool = False,
-    gsd: float | None = None,
-    bands: Choice | None = None,
     area: PathLike | None = None,
     mosaic: bool = False,
-    tile_size: int | None = None,
-    tile_overlap: int | None = None,
-    device: str | None = None,
-    overwrite: bool = False,
-    launcher: str = "none",
+    **options: Any,
 ) -> Counts:
-    """Count with a density model, or count the boxes that a detector would put in a map layer.
-
-    The other arguments, and failures, are as for ``predict``.
+    """Count with a density model, or count the objects that a detector would put in a map layer.
 
     Args:
+        model: A loaded model, or the path of a ``model.pth`` or an ONNX file.
+        images: Files, and folders to search.
+        out: A folder to write to. An interrupted call with the same arguments goes on from there.
         zones: A GeoJSON, GeoPackage or shapefile of polygons to count in as well.
         zone_field: The field that names them.
         points: Also write a point for each object.
         draw: Also write heat maps.
-    """
-    run = Run(images, out, [DENSITIES, HEAT_MAPS], area, launcher)
-    polygons = Zones(Path(zones), zone_field) if zones else None
-    model = model_for(model, config, device, tile_size, tile_overlap)
-    if points and model.card.kind == DENSITY:
-        raise InputError("A density has no points. For --points, train points_quick.py.")
-    opener = Opener(model.card.preprocessing, bands, gsd)
-    sources = run.sources(opener, lambda source: polygons and source.placed(), mosaic)
-    counter = Counter(model.card, polygons, min_score, None, draw, points)
-    zoning = polygons and (polygons.identity, zone_field)
-    tables = [COUNTS, *[ZONES, ZONE_TOTALS, ZONE_LAYER] * bool(polygons)]
-    settings = "count", model.identity, zoning, min_score, draw, points, gsd, bands, mosaic
-    run.claim(settings, [*map(Path, tables), *counter.files(sources)], overwrite)
+        area: A file of polygons. Only objects whose centres lie in them are counted.
+        mosaic: Take georeferenced sheets that touch or overlap as one scene.
+        **options: Any of :class:`Options`.
 
-    writing = replace(counter, stage=run.workspace.staged if run.workspace else None)
-    done, failures = model.process(sources, writing, run.request("Counting"))
-    run.failures |= failures
+    Raises:
+        SomeImagesFailed: Once the other images are done.
+    """
+    polygons = Zones(Path(zones), zone_field) if zones else None
+    survey = Survey(model, images, out, [DENSITIES, HEAT_MAPS], area, Options(**options))
+    model = survey.model
+    if points or model.options.tta or model.options.scales:
+        model.task.as_detector()
+    sources = survey.sources(bool(polygons), mosaic)
+    counter = SceneCounter(model.task, polygons, None, draw, points)
+    tables = [COUNTS, *[ZONES, ZONE_TOTALS, ZONE_LAYER] * bool(polygons)]
+    settings = "count", polygons and polygons.location.state, zone_field, draw, points, mosaic
+    survey.claim(settings, [*map(Path, tables), *counter.files(sources)])
+    writing = replace(counter, stage=survey.workspace.staged if survey.workspace else None)
+    once = done = survey.run(sources, writing, "Counting")
     result = Counts({name: each.counts for name, each in done.items()})
     names = polygons.names if polygons else []
     result.classes = model.classes
     result.zones = {
-        name: [
-            (names[zone], counts) for zone, counts in zip(each.zones, each.in_zones, strict=True)
-        ]
+        name: [(names[zone], row) for zone, row in zip(each.zones, each.in_zones, strict=True)]
         for name, each in done.items()
     }
-    once = done
     if polygons and not mosaic and len(done) > 1:
         # Sheets that touch share objects, so they are counted again as one scene.
-        groups = opener.mosaics({name: sources[name] for name in done})
-        joined = {name: source for name, (source, sheets) in groups.items() if len(sheets) > 1}
-        again, failures = model.process(joined, counter, run.request("Joining sheets", polygons))
-        run.failures |= failures
-        once = {name: done[name] for name in groups if name not in joined} | again
+        groups = model.opener.mosaics({name: sources[name] for name in done})
+        joined = {name: source for name, source in groups.items() if name not in done}
+        once = {name: done[name] for name in groups if name in done}
+        once |= survey.run(joined, counter, "Joining sheets", polygons)
     totals = _zone_totals(once, names, len(model.classes))
     result.zone_totals = [
         pair for pair in zip(names, totals, strict=True) if not np.isnan(pair[1][0])
     ]
     crs = next((each.place.crs for each in sources.values() if each.place), "")
-    run.finish(result, lambda workspace: _write_tables(workspace, result, polygons, totals, crs))
+    survey.finish(result, lambda stage: _write_tables(stage, result, polygons, totals, crs))
     return result
 
 
@@ -120,10 +111,10 @@ def _zone_totals(scenes: Mapping[str, SceneCount], names: list[str], classes: in
 
 
 def _write_tables(
-    workspace: Workspace, result: Counts, zones: Zones | None, totals: np.ndarray, crs: str
+    stage: Stage, result: Counts, zones: Zones | None, totals: np.ndarray, crs: str
 ) -> None:
     classes = result.classes
-    with workspace.staged() as scratch:
+    with stage() as scratch:
         write_counts(
             scratch / COUNTS, ["image"], (([name], each) for name, each in result.items()), classes
         )

@@ -6,8 +6,8 @@ from rs_plugins.api.loading import load_model
 from rs_plugins.api.training import train
 from rs_plugins.datasets.synthetic import write_dataset
 from rs_plugins.files.outputs import refuse_to_replace, staged
-from rs_plugins.formats.results.pictures import write_png
-from rs_plugins.inference.detected import contact_sheet
+from rs_plugins.imagery.drawing import write_png
+from rs_plugins.reports.pictures import contact_sheet
 from rs_plugins.scoring.counting import CountReport
 from rs_plugins.scoring.report import Report
 

@@ -1,20 +1,46 @@
 """Opening a model, and exporting it."""
 
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from rs_plugins.api.stack import load
+from rs_plugins.api.stack import require_stack
 from rs_plugins.errors import InputError
 from rs_plugins.files.outputs import refuse_to_replace
 from rs_plugins.inference.card import ModelCard
-from rs_plugins.inference.exported import read_exported
 from rs_plugins.inference.model import Model
+from rs_plugins.inference.options import Options
+from rs_plugins.inference.runners.onnx import load_onnx
 
 PathLike = str | Path
 
 
 def optional_path(path: PathLike | None) -> Path | None:
     return None if path is None else Path(path)
+
+
+def _read_checkpoint(path: Path, config: PathLike | None) -> tuple[ModelCard, Mapping[str, Any]]:
+    require_stack()
+    from rs_plugins.engine.model_file import read_model, read_with_config
+    from rs_plugins.training.settings import read_config
+
+    return read_with_config(path, read_config(config)) if config else read_model(path)
+
+
+def _load_checkpoint(path: Path, options: Options) -> Model:
+    card, weights = _read_checkpoint(path, options.config)
+    from rs_plugins.engine.distributed import torch_device
+    from rs_plugins.engine.torch_runner import torch_model
+
+    return torch_model(card, weights, torch_device(options.device), path)
+
+
+# A file's suffix chooses its loader. Checkpoints go by many suffixes, so any other is read as one.
+LOADERS: dict[str, Callable[[Path, Options], Model]] = {
+    ".onnx": load_onnx,
+    ".pth": _load_checkpoint,
+}
 
 
 def load_model(path: PathLike, config: PathLike | None = None, device: str | None = None) -> Model:
@@ -25,14 +51,23 @@ def load_model(path: PathLike, config: PathLike | None = None, device: str | Non
         config: Makes ``path`` any MMRotate or MMDetection checkpoint.
         device: ``cpu``, ``cuda`` or ``cuda:N``. By default the GPU, if there is one.
     """
-    path = Path(path)
-    if path.suffix.lower() == ".onnx":
-        if config:
-            raise InputError(f"{path} holds all that it needs. Leave out --config.")
-        return read_exported(path, device)
-    card, weights = _read(path, config)
-    place = load("engine.processes").chosen_device(device)
-    return load("engine.torch_runner").torch_model(card, weights, place, path)
+    loader = LOADERS.get(Path(path).suffix.lower(), _load_checkpoint)
+    return loader(Path(path), Options(config=config, device=device))
+
+
+def model_for(model: Model | PathLike, options: Options) -> Model:
+    """The model, loaded if need be, and set to run with these options."""
+    if not isinstance(model, Model):
+        model = load_model(model, options.config, options.device)
+    elif options.config or not (model.options.device or "cpu").startswith(options.device or ""):
+        raise InputError(
+            f"The model is already loaded, on the device {model.options.device}. Give the device "
+            "and the config to load_model."
+        )
+    own = model.options
+    if options.tile_size is None and options.tile_overlap is None:
+        options = replace(options, tile_size=own.tile_size, tile_overlap=own.tile_overlap)
+    return replace(model, options=replace(options, device=own.device))
 
 
 def export(
@@ -58,11 +93,7 @@ def export(
         raise InputError(f"The name of an exported model must end in .onnx, and {out} does not.")
     if not overwrite:
         refuse_to_replace([out], "Choose another --out, or pass --overwrite.")
-    load("training.export").export(*_read(model, config), model, out, optional_path(int8))
+    card, weights = _read_checkpoint(model, config)
+    from rs_plugins.export.onnx_file import write_onnx
 
-
-def _read(path: Path, config: PathLike | None) -> tuple[ModelCard, Any]:
-    files = load("engine.model_file")
-    if config:
-        return files.read_with_config(path, load("training.options").read_config(config))
-    return files.read_model(path)
+    write_onnx(card, weights, model, out, optional_path(int8))

@@ -2,8 +2,6 @@
 
 import os
 import warnings
-from importlib import import_module
-from typing import Any
 
 from rs_plugins import native
 from rs_plugins.errors import InstallError, RsPluginsError
@@ -94,12 +92,11 @@ def first_problem() -> str | None:
     return None
 
 
-def load(module: str) -> Any:
-    """One of our modules that needs torch and OpenMMLab."""
-    # OpenMP's threads spin while they wait. Beside another busy process, each spin holds the core
-    # that the awaited thread needs. It reads this when torch is first imported.
+def require_stack() -> None:
+    """Call this before importing any module of ours that needs torch and OpenMMLab."""
+    # OpenMP's threads spin while they wait. Beside another busy process, a spinning thread holds
+    # the core that the awaited one needs. OpenMP reads this setting when torch is first imported.
     if "OMP_WAIT_POLICY" not in os.environ:
         os.environ.setdefault("GOMP_SPINCOUNT", "1000")
     if problem := first_problem():
         raise InstallError(problem)
-    return import_module(f"rs_plugins.{module}")

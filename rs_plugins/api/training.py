@@ -1,11 +1,11 @@
-"""Training a config, and scoring a checkpoint."""
+"""Training a config."""
 
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from rs_plugins.api.loading import PathLike, optional_path
-from rs_plugins.api.stack import load
+from rs_plugins.api.stack import require_stack
 from rs_plugins.imagery.bands import Choice
 from rs_plugins.scoring.counting import CountReport
 from rs_plugins.scoring.report import Report
@@ -54,47 +54,26 @@ def train(
     Returns:
         The last validation; None in all but the first process of a distributed run.
     """
-    run = load("training.run")
-    paths = map(optional_path, (data, labels, work_dir, start_from))
-    flags = trainval, resume, overwrite, amp
-    rest = device, verbose, options, launcher
-    return run.train(run.Request(Path(config), *paths, refit, bands, steps, *flags, *rest))
+    require_stack()
+    from rs_plugins.training.train import TrainOptions, run_training
 
-
-def test(
-    config: PathLike,
-    checkpoint: PathLike,
-    data: PathLike | None = None,
-    *,
-    labels: PathLike | None = None,
-    split: str | None = None,
-    bands: Choice | None = None,
-    device: str | None = None,
-    work_dir: PathLike | None = None,
-    show_dir: PathLike | None = None,
-    out: PathLike | None = None,
-    overwrite: bool = False,
-    options: Mapping[str, Any] | None = None,
-    launcher: str = "none",
-) -> Report | CountReport | None:
-    """Score a ``model.pth`` or a training checkpoint. The other arguments are as for ``train``.
-
-    Args:
-        split: By default that of the config's ``test_dataloader``, or else ``val``.
-        work_dir: Gets ``test_metrics.json``.
-        show_dir: Gets a picture of each image. It lies in ``work_dir``, if that is given.
-        out: A folder for Task 1 files, or a ``.pkl`` file for MMDetection's tools.
-    """
-    paths = dict(labels=labels, work_dir=work_dir, show_dir=show_dir, out=out)
-    return load("training.testing").test(
-        Path(config),
-        Path(checkpoint),
-        optional_path(data),
-        **{name: optional_path(path) for name, path in paths.items()},
-        split=split,
-        bands=bands,
-        device=device,
-        overwrite=overwrite,
-        options=options,
-        launcher=launcher,
+    return run_training(
+        TrainOptions(
+            config=Path(config),
+            data=optional_path(data),
+            labels=optional_path(labels),
+            work_dir=optional_path(work_dir),
+            start_from=optional_path(start_from),
+            refit=refit,
+            bands=bands,
+            steps=steps,
+            trainval=trainval,
+            resume=resume,
+            overwrite=overwrite,
+            amp=amp,
+            device=device,
+            verbose=verbose,
+            overrides=options,
+            launcher=launcher,
+        )
     )

@@ -1,35 +1,21 @@
-"""The ``rs-plugins`` command. Each command's module imports the heavy parts only when it runs."""
+"""The ``rs-plugins`` command. Each command imports the heavy parts only when it runs."""
 
 import argparse
 import contextlib
 import io
 import sys
 from collections.abc import Sequence
-from typing import Any
 
-from rs_plugins import __version__
-from rs_plugins.cli import (
-    check,
-    convert,
-    count,
-    demo,
-    env,
-    export,
-    merge,
-    predict,
-    review,
-    score,
-    submit,
-    test,
-    train,
-)
+from rs_plugins import __version__, native
+from rs_plugins.cli import env, files, scenes, training
 from rs_plugins.errors import RsPluginsError
 
 COMMANDS = {
-    module.__name__.rpartition(".")[2]: module
-    for module in (
-        *(demo, check, train, test, predict, count, review, export),
-        *(merge, score, submit, convert, env),
+    each.run.__name__: each
+    for each in (
+        *(training.demo, files.check, training.train, training.test),
+        *(scenes.predict, scenes.count, scenes.review, training.export),
+        *(files.merge, files.score, files.submit, files.convert, env.env),
     )
 }
 # It comes in several builds that overwrite one another, so a plain install picks none.
@@ -45,26 +31,33 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True)
-    for name, module in COMMANDS.items():
-        about: dict[str, Any] = dict(help=module.__doc__, description=module.__doc__)
-        example = f"example:\n  rs-plugins {module.EXAMPLE}"
-        layout = argparse.RawDescriptionHelpFormatter
-        module.add_arguments(
-            commands.add_parser(name, **about, epilog=example, formatter_class=layout)
+    for name, each in COMMANDS.items():
+        about, example = each.run.__doc__, f"example:\n  rs-plugins {each.example}"
+        own = commands.add_parser(
+            name,
+            help=about,
+            description=about,
+            epilog=example,
+            formatter_class=parser.formatter_class,
         )
+        for names, settings in each.arguments:
+            own.add_argument(*names, **settings)
     return parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = build_parser().parse_args(argv)
-    results = sys.stdout
+    command, results = COMMANDS[args.command], sys.stdout
+    if command.runs_network:
+        native.keep_freed_memory()
     if isinstance(results, io.TextIOWrapper):
         # A class name must not end a run in a terminal that cannot show it.
         results.reconfigure(errors="backslashreplace")
     try:
         # OpenMMLab logs to standard output, even while it is imported.
         with contextlib.redirect_stdout(sys.stderr):
-            return COMMANDS[args.command].run(args, results) or 0
+            command.run(args, results)
+        return 0
     except (RsPluginsError, OSError) as error:
         print(f"rs-plugins: error: {error}", file=sys.stderr)
         return 1

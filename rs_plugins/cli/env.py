@@ -1,4 +1,4 @@
-"""Show the versions, the vector width and the devices in use, and diagnose the install."""
+"""The command that diagnoses an install."""
 
 import argparse
 import contextlib
@@ -7,16 +7,13 @@ from collections.abc import Iterator
 from typing import TextIO
 
 from rs_plugins import __version__, native
+from rs_plugins.cli.command import command
 from rs_plugins.errors import InstallError
 
-EXAMPLE = "env"
 
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """This command has none."""
-
-
-def run(args: argparse.Namespace, results: TextIO) -> None:
+@command("env")
+def env(args: argparse.Namespace, results: TextIO) -> None:
+    """Show the versions, the vector width and the devices in use, and diagnose the install."""
     from rs_plugins.api.stack import PACKAGES, first_problem, installed_version
 
     rows = [

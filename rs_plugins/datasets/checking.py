@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from rs_plugins.datasets.dataset import Dataset
+from rs_plugins.datasets.inspection import for_training, inspect_images
 from rs_plugins.datasets.reading import read_dataset
-from rs_plugins.datasets.survey import for_training, look_at
 from rs_plugins.errors import InputError
 from rs_plugins.files.findings import Findings
 from rs_plugins.files.listing import is_image, visible_files
@@ -23,27 +23,42 @@ class Check:
     """For each class as it is written, the ``(N, 2)`` lengths and widths of its objects."""
     findings: Findings
 
+    def table(self) -> list[list[str]]:
+        header = ["class", "objects", "length (least / median / most)", "width", "length / width"]
+        return [header, *([name, str(len(it)), *_ranges(it)] for name, it in self.sides.items())]
+
+
+def _ranges(sides: np.ndarray) -> list[str]:
+    solid = sides[sides[:, 1] > 0]
+    columns = ((sides[:, 0], 0), (sides[:, 1], 0), (solid[:, 0] / solid[:, 1], 1))
+    return [
+        " / ".join(f"{value:.{digits}f}" for value in np.percentile(values, [0, 50, 100]))
+        if len(values)
+        else ""
+        for values, digits in columns
+    ]
+
 
 def check_dataset(path: Path, labels: Path | None = None, protocol: str | None = None) -> Check:
     """Read everything, and stop at nothing. Labels with no images at all are checked alone."""
     findings = Findings(stop_at_fault=False)
     has_images = path.is_dir() and any(map(is_image, visible_files(path)))
     dataset = read_dataset(path, findings, has_images, labels, protocol)
-    dataset = trained_on = replace(dataset, looks=look_at(dataset.scenes, findings))
+    dataset = trained_on = replace(dataset, infos=inspect_images(dataset.scenes, findings))
     sides: dict[str, list[np.ndarray]] = {}
     for scene in dataset.scenes:
         findings.note(
-            "Labelled images that are missing", scene.name, bool(dataset.looks and not scene.image)
+            "Labelled images that are missing", scene.name, bool(dataset.infos and not scene.image)
         )
         objects = scene.labels.objects
         measured = np.column_stack(lengths_and_widths(objects.points))
         for label, name in enumerate(scene.labels.classes):
             sides.setdefault(name, []).append(measured[objects.labels == label])
-    for image, look in dataset.looks.items():
-        in_doubt = not look.layout.plain_choice and len(look.layout.tagged) > 3
+    for image, info in dataset.infos.items():
+        in_doubt = not info.layout.plain_choice and len(info.layout.tagged) > 3
         findings.note("Images whose bands must be chosen with --bands", image, in_doubt)
     # One split alone is no fault: it may be for scoring.
     with suppress(InputError):
         trained_on = for_training(dataset.with_validation(), findings)
     by_class = {name: np.concatenate(sides[name]) for name in sorted(sides)}
-    return Check(dataset, trained_on.summary(findings.left_out), by_class, findings)
+    return Check(dataset, trained_on.summary(findings.omissions), by_class, findings)

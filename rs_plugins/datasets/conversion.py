@@ -14,7 +14,7 @@ from rs_plugins.files.outputs import staged
 from rs_plugins.formats.labels import coco, dota, manifest, yolo
 from rs_plugins.formats.labels.record import LabelledImage, classes_of
 from rs_plugins.imagery.copying import copy_image
-from rs_plugins.imagery.orientation import Frame
+from rs_plugins.imagery.exif import ExifFrame
 
 Scenes = Sequence[LabelledImage]
 
@@ -67,7 +67,7 @@ def _as_yolo(
 ) -> None:
     folder = _folder(root, "labels", split)
     for scene in scenes:
-        frame = Frame(scene.image_path)
+        frame = ExifFrame(scene.image_path)
         objects = frame.as_shown(scene.objects(classes))
         yolo.write(folder / f"{scene.name}.txt", objects, frame.shown)
         findings.note(
@@ -85,7 +85,7 @@ def _as_yolo(
 def _as_coco(
     root: Path, split: str, scenes: Scenes, classes: list[str], findings: Findings
 ) -> None:
-    frames = (Frame(scene.image_path) for scene in scenes)
+    frames = (ExifFrame(scene.image_path) for scene in scenes)
     images = [
         (frame.image.name, frame.shown, frame.as_shown(scene.objects(classes)))
         for scene, frame in zip(scenes, frames, strict=True)

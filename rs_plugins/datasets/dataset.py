@@ -1,27 +1,31 @@
 """The record of a dataset: read once, and passed on."""
 
 import hashlib
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TypeVar
 
 from rs_plugins.errors import InputError
 from rs_plugins.formats.labels.dota import tile_of
-from rs_plugins.formats.labels.record import LabelledImage, class_key
-from rs_plugins.imagery.bands import Layout
+from rs_plugins.formats.labels.record import LabelKind, LabelledImage, class_key, label_kind
+from rs_plugins.frozen import freeze
+from rs_plugins.imagery.bands import BandLayout
 from rs_plugins.imagery.georeference import Georeference
 
 UNSPLIT = ""
 VAL_SHARE = 0.2
+Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
-class Look:
+class ImageInfo:
     """What reading an image through showed."""
 
     size: tuple[int, int]
-    layout: Layout
+    layout: BandLayout
     digest: bytes
     """Of its pixels."""
     place: Georeference | None
@@ -37,8 +41,11 @@ class Dataset:
     """Where the images are a splitter's tiles: the labels of the scenes that they came from."""
     formats: Sequence[str] = ()
     splits_from: str = ""
-    looks: Mapping[Path | None, Look] = field(default_factory=dict)
+    infos: Mapping[Path | None, ImageInfo] = field(default_factory=dict)
     """Of the images that have been read through."""
+
+    def __post_init__(self) -> None:
+        freeze(self, "splits", "whole_scenes", "formats", "infos")
 
     def __deepcopy__(self, memo: object) -> "Dataset":
         # MMEngine copies whatever a config holds.
@@ -47,6 +54,11 @@ class Dataset:
     @property
     def scenes(self) -> list[LabelledImage]:
         return [scene for scenes in self.splits.values() for scene in scenes]
+
+    @property
+    def label_kind(self) -> LabelKind:
+        """That of the training labels, or of all where there is no such split."""
+        return label_kind(self.splits.get("train") or self.scenes)
 
     def named(self, split: str | None, for_testing: bool = False) -> Sequence[LabelledImage]:
         """With no name: all of a folder that has one split, and otherwise the one that suits."""
@@ -97,7 +109,7 @@ class Dataset:
             f"Labels: {objects} objects in {len(self.scenes)} images, read as "
             f"{' and '.join(self.formats) or 'empty files'}.",
             f"Splits: {sizes or 'none'}, {self.splits_from}.",
-            f"Left out: {'; '.join(left_out).replace(', left out', '') or 'nothing'}.",
+            f"Left out: {'; '.join(left_out) or 'nothing'}.",
         ]
 
 
@@ -119,3 +131,8 @@ def _held_out(scenes: Sequence[LabelledImage]) -> set[str]:
             chosen.add(name)
             in_training.subtract(classes[name])
     return chosen
+
+
+def evenly(items: Sequence[Item], most: int) -> Sequence[Item]:
+    """Every Nth item, with the smallest N that gives no more than ``most``."""
+    return items[:: math.ceil(len(items) / most) or 1]

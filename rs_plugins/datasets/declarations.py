@@ -13,8 +13,8 @@ from rs_plugins.files.findings import Findings
 from rs_plugins.files.listing import is_image, visible_files
 from rs_plugins.files.text import read_text
 from rs_plugins.formats.labels import manifest as manifests
+from rs_plugins.formats.labels.label_file import Declared
 from rs_plugins.formats.labels.manifest import Manifest
-from rs_plugins.formats.labels.source import Declared
 from rs_plugins.imagery.finding import images_among
 
 _LIST_FOLDERS = {"imagesets", "splits", "split", "lists"}
@@ -107,7 +107,7 @@ class Declarations:
                             f"{manifest.path} names {entry[:200]!r} for {split}, which is not "
                             "there. Correct it, from the folder of that file."
                         )
-                    self.findings.note("Declared splits that are missing, left out", entry)
+                    self.findings.leave_out("Declared splits that are missing", entry)
                 elif place.is_dir():
                     images += images_among(visible_files(place))
                 else:
@@ -151,7 +151,7 @@ class Declarations:
                 images.append(image)
             else:
                 missing += 1
-        self.findings.note("Listed images that are missing, left out", path, missing)
+        self.findings.leave_out("Listed images that are missing", path, missing)
         return images
 
     def _read_lists(self) -> None:

@@ -7,17 +7,16 @@ from pathlib import Path, PureWindowsPath
 
 import numpy as np
 
-from rs_plugins.datasets.placing import placed
 from rs_plugins.errors import InputError
 from rs_plugins.files.findings import Findings
 from rs_plugins.files.listing import without_image_suffix
 from rs_plugins.files.text import number, read_text
 from rs_plugins.formats.labels import layers, manifest, table, yolo
+from rs_plugins.formats.labels.label_file import Declared, LabelFile, placed
 from rs_plugins.formats.labels.record import LabelledImage, Labels, classes_of
-from rs_plugins.formats.labels.source import Declared, Source
 from rs_plugins.formats.results.detections import Detections
+from rs_plugins.imagery.exif import ExifFrame
 from rs_plugins.imagery.georeference import find_georeference
-from rs_plugins.imagery.orientation import Frame
 
 Images = Mapping[str, Path | None]
 
@@ -37,7 +36,7 @@ def read_predictions(place: Path, images: Images, findings: Findings) -> Detecti
     kinds = {}
     for path in files:
         image = images.get(path.stem)
-        source = Source(path, findings, partial(_shown_size, image) if image else None, declared)
+        source = LabelFile(path, findings, partial(_shown_size, image) if image else None, declared)
         if kind := table.format_of(source):
             kinds[path.suffix.lower(), kind.name] = path
             for name, labels in _in_file(source, kind, images):
@@ -56,10 +55,12 @@ def read_predictions(place: Path, images: Images, findings: Findings) -> Detecti
 
 
 def _shown_size(image: Path) -> tuple[int, int]:
-    return Frame(image).shown
+    return ExifFrame(image).shown
 
 
-def _in_file(source: Source, kind: table.Format, images: Images) -> Iterator[tuple[str, Labels]]:
+def _in_file(
+    source: LabelFile, kind: table.LabelFormat, images: Images
+) -> Iterator[tuple[str, Labels]]:
     path = source.path
     if kind is layers.FORMAT:
         own = {path.stem: images[path.stem]} if path.stem in images else images
@@ -78,7 +79,7 @@ def _in_file(source: Source, kind: table.Format, images: Images) -> Iterator[tup
         image = images.get(name)
         # Our own tables give pixels as they are stored.
         labels = (
-            placed(entry, Frame(image), path, source.findings)
+            placed(entry, ExifFrame(image), path, source.findings)
             if image and entry.size
             else entry.labels
         )

@@ -7,20 +7,20 @@ from pathlib import Path
 import numpy as np
 import shapely
 
-from rs_plugins.datasets.claims import Claim, Claims, settled
 from rs_plugins.datasets.dataset import UNSPLIT, Dataset
 from rs_plugins.datasets.declarations import Declarations
 from rs_plugins.datasets.inventory import Inventory
+from rs_plugins.datasets.pairing import LabelPairing, Pair, settled
 from rs_plugins.errors import InputError
 from rs_plugins.files.findings import Findings
 from rs_plugins.files.listing import unique_names, visible_files
 from rs_plugins.formats.labels import dota, manifest, table
 from rs_plugins.formats.labels.record import LabelledImage, Labels, class_key, classes_of
-from rs_plugins.geometry.shapes import cross_themselves, untangled
+from rs_plugins.geometry.shapes import clockwise_corners, cross_themselves
 from rs_plugins.imagery.finding import unread_among
 
 # split -> an image, or where it is missing a stand-in path -> what speaks for it
-Members = dict[str, dict[Path, list[Claim]]]
+Members = dict[str, dict[Path, list[Pair]]]
 
 
 def read_dataset(
@@ -52,27 +52,27 @@ def read_dataset(
     declarations = Declarations(inventory, nearby, path if is_manifest else None, findings)
     version = protocol.removeprefix("dota-") if protocol in dota.CLASSES else None
     options = dict(need_images=need_images, trusted=labels is not None)
-    claims = Claims(inventory, declarations, findings, version=version, **options)
-    claims.read(files if named else [*files, *declarations.outside], named in files)
-    if not claims.found and not findings.faults:
+    pairs = LabelPairing(inventory, declarations, findings, version=version, **options)
+    pairs.read(files if named else [*files, *declarations.outside], named in files)
+    if not pairs.found and not findings.faults:
         raise InputError(
             f"{named or path} holds no label files that belong to images. {table.KNOWN}"
         )
-    members, origin = _members(inventory, declarations, claims, findings, partial=named in files)
+    members, origin = _members(inventory, declarations, pairs, findings, partial=named in files)
     for each in unread_among(inventory.files, inventory.images):
         if each.suffix.lower() not in (*manifest.SUFFIXES, ".labels"):
-            findings.note("Files that are neither images nor labels, left out", each)
+            findings.leave_out("Files that are neither images nor labels", each)
     areas: dict[Path | None, list[Labels]] = {}
-    for claim in claims.areas:
-        areas.setdefault(claim.image, []).append(claim.labels)
+    for pair in pairs.areas:
+        areas.setdefault(pair.image, []).append(pair.labels)
     dataset = Dataset(
         root,
         {split: _scenes(each, areas, findings) for split, each in members.items() if each},
         {
             each.name: LabelledImage(each.name, None, each.path, each.labels)
-            for each in claims.whole_scenes
+            for each in pairs.whole_scenes
         },
-        list(dict.fromkeys(each.kind.name for each in claims.found if each.labels.classes)),
+        list(dict.fromkeys(each.kind.name for each in pairs.found if each.labels.classes)),
         origin,
     )
     _note_spellings(dataset.scenes, findings)
@@ -80,25 +80,29 @@ def read_dataset(
 
 
 def _members(
-    inventory: Inventory, declared: Declarations, claims: Claims, findings: Findings, partial: bool
+    inventory: Inventory,
+    declared: Declarations,
+    pairs: LabelPairing,
+    findings: Findings,
+    partial: bool,
 ) -> tuple[Members, str]:
     """The images of each split, and where the splits came from. A ``partial`` set is one file's."""
     members: Members = {}
-    by_image: dict[Path, list[Claim]] = {}
-    labelled = {claim.image for claim in claims.found}
-    for claim in [*claims.found, *(each for each in claims.areas if each.image not in labelled)]:
-        key = claim.image or claim.path.with_name(f"{claim.name.replace('/', '-')}.missing")
-        by_image.setdefault(key, []).append(claim)
-        split = claim.split or inventory.split_of_folder(key.parent)
-        members.setdefault(split, {}).setdefault(key, []).append(claim)
+    by_image: dict[Path, list[Pair]] = {}
+    labelled = {pair.image for pair in pairs.found}
+    for pair in [*pairs.found, *(each for each in pairs.areas if each.image not in labelled)]:
+        key = pair.image or pair.path.with_name(f"{pair.name.replace('/', '-')}.missing")
+        by_image.setdefault(key, []).append(pair)
+        split = pair.split or inventory.split_of_folder(key.parent)
+        members.setdefault(split, {}).setdefault(key, []).append(pair)
     quiet = {
-        claim.image.parent
-        for claim in claims.found
-        if claim.image
-        and claim.kind.silence_is_background
-        and not (partial and claim.kind.by_own_name)
+        pair.image.parent
+        for pair in pairs.found
+        if pair.image
+        and pair.kind.silence_is_background
+        and not (partial and pair.kind.by_own_name)
         # A table for one split says nothing of other images that share its folder.
-        and claim.split in (UNSPLIT, inventory.split_of_folder(claim.image.parent))
+        and pair.split in (UNSPLIT, inventory.split_of_folder(pair.image.parent))
     }
     for image in inventory.images:
         if image not in by_image and image.parent in quiet:
@@ -108,7 +112,7 @@ def _members(
         members, origin = _as_declared(declared, members, by_image, findings), declared.origin
     elif "train" in members:
         for image in members.pop(UNSPLIT, ()):
-            findings.note("Images in no split's folder, left out", image)
+            findings.leave_out("Images in no split's folder", image)
     tests = members.get("test", {})
     # RSOC and ShanghaiTech have only this beside train_data, and report on it.
     if "val" not in members and any(
@@ -120,7 +124,7 @@ def _members(
         folders = inventory.folders(image.parent)
         if image not in used and image not in by_image and "pictures" not in folders:
             kind = "Test images" if inventory.split_of_folder(image.parent) == "test" else "Images"
-            findings.note(f"{kind} that nothing labels, left out", image)
+            findings.leave_out(f"{kind} that nothing labels", image)
     order = ["train", "val", "trainval", "test", UNSPLIT]
     return {split: members[split] for split in order if split in members}, origin
 
@@ -128,7 +132,7 @@ def _members(
 def _as_declared(
     declared: Declarations,
     by_folder: Members,
-    by_image: dict[Path, list[Claim]],
+    by_image: dict[Path, list[Pair]],
     findings: Findings,
 ) -> Members:
     members: Members = {}
@@ -139,19 +143,19 @@ def _as_declared(
     listed = {image for images in declared.splits.values() for image in images}
     is_whole = bool(declared.manifest and declared.manifest.entries)
     is_whole = is_whole or bool(declared.splits.keys() & {"train", "trainval"})
-    for split, claimed in by_folder.items():
-        for image, claims in claimed.items():
+    for split, paired in by_folder.items():
+        for image, pairs in paired.items():
             if image in listed:
                 continue
             if is_whole or split in declared.splits:
-                findings.note("Images in no declared split, left out", image, bool(claims))
+                findings.leave_out("Images in no declared split", image, bool(pairs))
             else:
-                members.setdefault(split, {})[image] = claims
+                members.setdefault(split, {})[image] = pairs
     return members
 
 
 def _scenes(
-    members: dict[Path, list[Claim]], areas: dict[Path | None, list[Labels]], findings: Findings
+    members: dict[Path, list[Pair]], areas: dict[Path | None, list[Labels]], findings: Findings
 ) -> list[LabelledImage]:
     scenes = []
     for name, key in sorted(unique_names(members).items()):
@@ -161,13 +165,13 @@ def _scenes(
             scenes.append(LabelledImage(name, key, None, labels))
             continue
         with findings.catching():
-            claim = settled(members[key])
-            labels = Labels.joined([claim.labels, *areas.get(claim.image, ())])
+            pair = settled(members[key])
+            labels = Labels.joined([pair.labels, *areas.get(pair.image, ())])
             if labels.area is not None:
                 inside = shapely.intersects_xy(labels.area, *labels.objects.centres.T)
-                findings.note("Objects outside the labelled area, left out", name, (~inside).sum())
+                findings.leave_out("Objects outside the labelled area", name, (~inside).sum())
                 labels = labels.of_rows(inside)
-            scenes.append(LabelledImage(name, claim.image, claim.path, labels))
+            scenes.append(LabelledImage(name, pair.image, pair.path, labels))
     return _tidied(scenes, findings) if scenes else []
 
 
@@ -175,7 +179,9 @@ def _tidied(scenes: list[LabelledImage], findings: Findings) -> list[LabelledIma
     """With every outline clockwise. All at once, since most scenes have few objects."""
     points = np.concatenate([scene.labels.objects.points for scene in scenes])
     ends = np.cumsum([len(scene.labels.objects) for scene in scenes])[:-1]
-    crossings, outlines = (np.split(each(points), ends) for each in (cross_themselves, untangled))
+    crossings, outlines = (
+        np.split(each(points), ends) for each in (cross_themselves, clockwise_corners)
+    )
     tidied = []
     for scene, crossed, corners in zip(scenes, crossings, outlines, strict=True):
         findings.note(

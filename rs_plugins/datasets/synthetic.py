@@ -7,8 +7,8 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from rs_plugins.formats.results.pictures import write_png
 from rs_plugins.geometry.objects import Objects
+from rs_plugins.imagery.drawing import write_png
 
 Outline = list[tuple[float, float]]
 

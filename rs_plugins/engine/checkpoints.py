@@ -106,7 +106,7 @@ def write_checkpoint(path: Path, content: dict[str, Any]) -> None:
         (scratch / path.name).write_bytes(buffer.getbuffer())
 
 
-def load_weights(model: nn.Module, weights: Mapping[str, Any], source: Path) -> None:
+def load_weights(model: nn.Module, weights: Mapping[str, Any], source: object) -> None:
     """Load every tensor of the model, or refuse: a partly loaded model gives wrong results."""
     for name, tensor in model.state_dict().items():
         stored = weights.get(name)

@@ -69,11 +69,20 @@ def parts_in(settings: Any, *types: str) -> list[dict[str, Any]]:
     return [part for part in nested_dicts(settings) if type_of(part) in types]
 
 
+def datasets_in(loader: Any) -> list[Any]:
+    """The settings of every dataset that reads files, inside any wrappers."""
+    inner = [loader["dataset"]] if "dataset" in loader else loader.get("datasets")
+    return [leaf for each in inner for leaf in datasets_in(each)] if inner else [loader]
+
+
 def dataset_in(loader: Any) -> Any:
-    """The settings of the dataset that reads files, inside any wrappers."""
-    while "dataset" in loader or "datasets" in loader:
-        loader = loader["dataset"] if "dataset" in loader else loader["datasets"][0]
-    return loader
+    return datasets_in(loader)[0]
+
+
+def pipelines_in(settings: Any) -> list[tuple[dict[str, Any], str]]:
+    """Where every pipeline is: the dataset, wrapper or hook that holds it, and under which key."""
+    keys = "pipeline", "switch_pipeline"
+    return [(part, key) for part in nested_dicts(settings) for key in keys if part.get(key)]
 
 
 def dataset_of(config: Config, phase: str) -> ConfigDict:

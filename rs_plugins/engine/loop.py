@@ -1,52 +1,23 @@
 """Validation by the same path that `predict` takes."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 from mmengine.dist import broadcast
 from mmengine.model import is_model_wrapper
 from mmengine.runner import ValLoop
 
-from rs_plugins.engine.dataset import SceneDataset
-from rs_plugins.engine.metric import WholeImageMetric
+from rs_plugins.engine.data.dataset import SceneDataset
+from rs_plugins.engine.distributed import TorchProcessGroup
+from rs_plugins.engine.metrics import ScorerMetric
 from rs_plugins.engine.model_file import card_for
-from rs_plugins.engine.processes import TorchTeam
 from rs_plugins.engine.torch_runner import torch_model
 from rs_plugins.errors import InputError
-from rs_plugins.formats.labels.record import LabelledImage
-from rs_plugins.imagery.bands import Choice
-from rs_plugins.inference.calibrating import calibrated
-from rs_plugins.inference.card import DENSITY, ModelCard
-from rs_plugins.inference.model import Model
-from rs_plugins.inference.validation import results_on, sources_of
-from rs_plugins.scenes.preprocessing import Preprocessing
-
-
-def scored(
-    model: Model,
-    scenes: Sequence[LabelledImage],
-    results: Sequence[Any],
-    classes: Sequence[str],
-    metric: Any,
-    bands: Choice | None = None,
-) -> dict[str, float]:
-    """``classes`` start with the model's. The metric keeps its ``report``."""
-    if model.card.kind not in getattr(metric, "kinds", ()):
-        raise InputError("A density model needs a CountMetric, and a detector a SceneMetric.")
-    metric.dataset_meta = dict(classes=tuple(classes))
-    for scene, result, source in zip(
-        scenes, results, sources_of(model, scenes, bands), strict=True
-    ):
-        if getattr(metric, "rpn_recall", False):
-            # Proposals come after the model's last class, and the metric looks after the labels'.
-            proposed = result.labels == len(model.classes)
-            result = replace(result, labels=np.where(proposed, len(classes), result.labels))
-        metric.add(scene.name, result, scene.objects(classes), source.resolution)
-    scores = metric.compute_metrics(metric.results)
-    metric.results.clear()
-    return {f"{metric.prefix}/{name}": value for name, value in scores.items()}
+from rs_plugins.inference.card import ModelCard
+from rs_plugins.inference.evaluation import Evaluation
+from rs_plugins.inference.options import Options
+from rs_plugins.inference.tasks import task_of
+from rs_plugins.tiling.preprocessing import Preprocessing
 
 
 class SceneLoop(ValLoop):
@@ -67,12 +38,10 @@ class SceneLoop(ValLoop):
         super().__init__(*args, **kwargs)
         self.dataset, (self.metric, *others) = self.dataloader.dataset, self.evaluator.metrics
         if (
-            not (
-                isinstance(self.dataset, SceneDataset) and isinstance(self.metric, WholeImageMetric)
-            )
+            not (isinstance(self.dataset, SceneDataset) and isinstance(self.metric, ScorerMetric))
             or others
         ):
-            raise InputError("SceneLoop needs a SceneDataset, and one SceneMetric or CountMetric.")
+            raise InputError("SceneLoop needs a SceneDataset, and one metric of ours.")
         # Our own runner has a card from its plan.
         self.card: ModelCard = getattr(
             getattr(self.runner, "settings", None), "card", None
@@ -80,7 +49,9 @@ class SceneLoop(ValLoop):
             self.runner.cfg,
             ModelCard(self.dataset.classes, preprocessing=Preprocessing(**(preprocessing or {}))),
         )
+        task_of(self.card).check_scorer(self.metric.scorer)
         self.phase = phase
+        self.evaluation: Evaluation | None = None
         self.last_step: int | None = None
 
     def run(self) -> dict[str, float]:
@@ -93,15 +64,12 @@ class SceneLoop(ValLoop):
         for buffer in network.buffers():
             broadcast(buffer)
         device, dataset = next(network.parameters()).device, self.dataset
-        proposals = getattr(self.metric, "rpn_recall", False)
-        model = torch_model(self.card, network.state_dict(), device, proposals=proposals)
-        self.metric.know_scenes(dataset.source.whole_scenes)
-        scenes, team = dataset.chosen_scenes(), TorchTeam()
-        if self.card.kind == DENSITY and self.phase == "val" and "train" in dataset.source.splits:
-            model = calibrated(model, dataset.source.splits["train"], team)
-            self.card = model.card
-        results = results_on(model, scenes, dataset.bands, team)
-        metrics = scored(model, scenes, results, dataset.classes, self.metric, dataset.bands)
+        metric, scenes = self.metric, dataset.chosen_scenes()
+        model = torch_model(self.card, network.state_dict(), device, None, metric.needs_proposals)
+        model = replace(model, options=Options(bands=dataset.bands))
+        self.evaluation = Evaluation.of(model, scenes, metric.scorer, TorchProcessGroup())
+        figures = metric.report(self.evaluation, dataset.source).logged
+        metrics = {f"{metric.prefix}/{name}": value for name, value in figures.items()}
         self.last_step = self.runner.iter
         self.runner.call_hook(f"after_{self.phase}_epoch", metrics=metrics)
         self.runner.call_hook(f"after_{self.phase}")

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Mapping
 from dataclasses import asdict, replace
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +15,8 @@ from rs_plugins.engine import configs, stock_pipelines, trust
 from rs_plugins.engine.checkpoints import read_checkpoint, write_checkpoint
 from rs_plugins.engine.networks import fitted_config
 from rs_plugins.errors import InputError
-from rs_plugins.inference.card import ACCELERATE, POINTS, ModelCard, traits_of
-from rs_plugins.scenes.preprocessing import Preprocessing
+from rs_plugins.inference.card import ACCELERATE, ModelCard, declared_by_network
+from rs_plugins.tiling.preprocessing import Preprocessing
 
 Weights = Mapping[str, Tensor]
 
@@ -70,15 +71,21 @@ def _said(config: Config, *phases: str) -> dict[str, Any]:
 
 
 def card_for(config: Config, base: ModelCard) -> ModelCard:
-    """``base`` with the config's network."""
+    """``base`` with the config's network and task."""
     channels = base.preprocessing.band_choice.channels
     model = fitted_config(config.model, len(base.classes), channels)
     imports = [*configs.imports_of(config), *trust.defining_modules(model)]
     imports += [ACCELERATE] * (ACCELERATE in sys.modules or ACCELERATE in base.imports)
-    finds_points = configs.type_of(config.get("val_evaluator")) == "PointMetric"
-    traits: dict[str, Any] = traits_of(model) | (dict(kind=POINTS) if finds_points else {})
+    # A network that gives a density needs no `task` to say so.
+    given, implied = config.get("task"), declared_by_network(model)
+    if given and given not in ([implied["kind"]] if implied else ("boxes", "points")):
+        raise InputError(
+            f"The task {given!r} does not suit this network. A detector gives 'boxes' or 'points', "
+            "and a DensityCounter a 'density'."
+        )
+    declared: dict[str, Any] = dict(kind=given or base.kind) | implied
     scope, imports = configs.scope_of(config), list(dict.fromkeys(imports))
-    return replace(base, model=model.to_dict(), scope=scope, imports=imports, **traits)
+    return replace(base, model=model.to_dict(), scope=scope, imports=imports, **declared)
 
 
 def read_with_config(path: Path, config: Config) -> tuple[ModelCard, Weights]:
@@ -95,5 +102,5 @@ def read_with_config(path: Path, config: Config) -> tuple[ModelCard, Weights]:
         settings = configured_preprocessing(config, "test", "val")
     card = card_for(config, replace(card, preprocessing=Preprocessing(**settings)))
     if ACCELERATE in card.imports:
-        __import__(ACCELERATE)
+        import_module(ACCELERATE)
     return card, content.get("state_dict", content)

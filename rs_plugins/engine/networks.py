@@ -3,7 +3,6 @@
 import copy
 import statistics
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -87,7 +86,7 @@ def widen_first_convolution(network: nn.Module, bands: Bands) -> None:
     first._register_load_state_dict_pre_hook(on_load)
 
 
-def build_network(card: ModelCard, weights: Mapping[str, Any], source: Path) -> nn.Module:
+def build_network(card: ModelCard, weights: Mapping[str, Any], source: object) -> nn.Module:
     """For prediction, with all its weights, on the CPU."""
     with DefaultScope.overwrite_default_scope(card.scope), torch.random.fork_rng(devices=[]):
         network = revert_sync_batchnorm(MODELS.build(_uncapped(card.model)))

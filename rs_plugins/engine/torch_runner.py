@@ -14,13 +14,15 @@ from mmdet.structures import DetDataSample
 from mmengine.config import ConfigDict
 from torch import Tensor, nn
 
-from rs_plugins import native
-from rs_plugins.engine import precision
 from rs_plugins.engine.networks import build_network, caps_in
+from rs_plugins.engine.optim import precision
 from rs_plugins.errors import InputError
-from rs_plugins.geometry.objects import Objects
-from rs_plugins.inference.card import DENSITY, ModelCard
+from rs_plugins.files.location import Location
+from rs_plugins.geometry.objects import PROPOSAL, Objects
+from rs_plugins.inference.card import ModelCard
 from rs_plugins.inference.model import Model
+from rs_plugins.inference.options import Options
+from rs_plugins.models.aspdnet.counter import DensityCounter
 from rs_plugins.models.common.boxes import as_quads
 
 MAX_PROPOSALS = 64_000
@@ -61,21 +63,17 @@ def _has_proposals(network: nn.Module) -> bool:
 
 
 class TorchRunner:
-    """It owns its network. With ``proposals``, the RPN's are reported as one more class."""
+    """It owns its network. With ``proposals``, it also reports the RPN's."""
 
-    def __init__(
-        self, network: nn.Module, card: ModelCard, device: torch.device, proposals: bool = False
-    ) -> None:
+    def __init__(self, network: nn.Module, device: torch.device, proposals: bool = False) -> None:
         if proposals and not _has_proposals(network):
             raise InputError("rpn_recall needs a model that has an rpn_head.")
         is_neural = isinstance(network, BaseDetector)
         self.device = device if is_neural else torch.device("cpu")
         self.network: Any = network.to(self.device)
-        self.card, self.proposals = card, proposals
+        self.proposals = proposals
         self.batch_pixels = _BATCH_PIXELS[self.device.type]
         self.dtype = precision.prepare_for_prediction(network, self.device) if is_neural else None
-        if self.device.type == "cpu":
-            native.keep_freed_memory()
 
     @torch.no_grad()
     def __call__(self, tiles: list[np.ndarray]) -> Sequence[Any]:
@@ -97,10 +95,10 @@ class TorchRunner:
     def _results(self, batch: dict[str, Any]) -> Sequence[Any]:
         if _has_proposals(self.network):
             return self._in_two_stages(**self.network.data_preprocessor(batch, False))
-        samples = self.network.test_step(batch)
-        if self.card.kind == DENSITY:
-            return [each.pred_density.cpu().numpy() for each in samples]
-        found = [objects_of(each.pred_instances) for each in samples]
+        if isinstance(self.network, DensityCounter):
+            inputs = self.network.data_preprocessor(batch, False)["inputs"]
+            return list(self.network(inputs, mode="tensor").relu().cpu().numpy())
+        found = [objects_of(each.pred_instances) for each in self.network.test_step(batch)]
         # What is left of a cap is a set number of queries or peaks.
         limit = min(caps_in(getattr(self.network, "test_cfg", None)).values(), default=None)
         uses_nms = "nms" in (getattr(self.network, "test_cfg", None) or {})
@@ -137,7 +135,7 @@ class TorchRunner:
                 settings = ConfigDict({**settings, **{key: 4 * each for key, each in caps.items()}})
             if self.proposals:
                 offered = objects_of(proposals[0])
-                offered = Objects.of(offered.quads, len(self.card.classes), offered.scores)
+                offered = Objects.of(offered.quads, PROPOSAL, offered.scores)
                 found = Objects.joined([found, offered])
             results.append(found)
         return results
@@ -147,9 +145,9 @@ def torch_model(
     card: ModelCard,
     weights: Mapping[str, Any],
     device: torch.device,
-    source: Path = Path("the trained network"),
+    source: Path | None = None,
     proposals: bool = False,
 ) -> Model:
-    runner = TorchRunner(build_network(card, weights, source), card, device, proposals)
-    state = source.stat() if source.is_file() else None
-    return Model(card, runner, state and (str(source.resolve()), state.st_size, state.st_mtime_ns))
+    network = build_network(card, weights, source or "The trained network")
+    runner = TorchRunner(network, device, proposals)
+    return Model(card, runner, Location.of(source) if source else None, Options(device=str(device)))

@@ -3,8 +3,16 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 
 from rs_plugins.errors import InputError
+
+
+@dataclass
+class _Note:
+    is_omission: bool
+    total: int = 0
+    places: list[str] = field(default_factory=list)
 
 
 class Findings:
@@ -15,7 +23,7 @@ class Findings:
     def __init__(self, stop_at_fault: bool = True) -> None:
         self.stop_at_fault = stop_at_fault
         self.faults: list[str] = []
-        self._oddities: dict[str, tuple[int, list[str]]] = {}
+        self._notes: dict[str, _Note] = {}
 
     def fault(self, message: str) -> None:
         if self.stop_at_fault:
@@ -31,38 +39,40 @@ class Findings:
                 raise
             self.faults.append(str(error))
 
-    def note(self, what: str, where: object, count: int = 1) -> None:
+    def note(self, what: str, where: object, count: int = 1, is_omission: bool = False) -> None:
         if count:
-            total, places = self._oddities.get(what, (0, []))
-            self._oddities[what] = (total + int(count), places)
-            if len(places) <= self.EXAMPLES and str(where) not in places:
-                places.append(str(where))
+            note = self._notes.setdefault(what, _Note(is_omission))
+            note.total += int(count)
+            if len(note.places) <= self.EXAMPLES and str(where) not in note.places:
+                note.places.append(str(where))
+
+    def leave_out(self, what: str, where: object, count: int = 1) -> None:
+        """Note something in the dataset that is not used."""
+        self.note(what, where, count, is_omission=True)
+
+    def _sentence(self, what: str) -> str:
+        note = self._notes[what]
+        places = ", ".join(note.places[: self.EXAMPLES])
+        more = " and more" * (len(note.places) > self.EXAMPLES)
+        return f"{what}{', left out' * note.is_omission}: {note.total} ({places}{more})."
 
     @property
     def notes(self) -> list[str]:
-        return [
-            f"{what}: {total} ({', '.join(places[: self.EXAMPLES])}"
-            f"{' and more' * (len(places) > self.EXAMPLES)})."
-            for what, (total, places) in self._oddities.items()
-        ]
+        return list(map(self._sentence, self._notes))
 
     @property
-    def left_out(self) -> list[str]:
-        """The notes on what is not used, each with its first example."""
+    def omissions(self) -> list[str]:
+        """A phrase for each kind of thing that was left out, with its first example."""
         return [
-            f"{what[0].lower()}{what[1:]}: {total} "
-            f"({places[0]}{', …' * (total > 1 and len(places) > 1)})"
-            for what, (total, places) in self._oddities.items()
-            if "left out" in what
+            f"{what[0].lower()}{what[1:]}: {note.total} "
+            f"({note.places[0]}{', …' * (len(note.places) > 1)})"
+            for what, note in self._notes.items()
+            if note.is_omission
         ]
 
     @property
     def other_notes(self) -> list[str]:
-        return [
-            note
-            for note, what in zip(self.notes, self._oddities, strict=True)
-            if "left out" not in what
-        ]
+        return [self._sentence(what) for what, note in self._notes.items() if not note.is_omission]
 
     def log(self) -> None:
         for note in self.notes:

@@ -7,13 +7,17 @@ import re
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 from rs_plugins.errors import InputError
 
 _UNSAFE = re.compile(r'[\x00-\x1f/\\:*?"<>|%]')
 _SCRATCH = ".partial-"
+
+
+Stage = Callable[[], AbstractContextManager[Path]]
+"""Gives a scratch folder whose files then move into place."""
 
 
 def safe_file_name(text: str) -> str:

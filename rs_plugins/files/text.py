@@ -18,7 +18,7 @@ MAX_COORDINATE = 1e9
 _SEPARATORS = str.maketrans(',;"', "   ")
 
 
-class Fault(ValueError):
+class FormatError(ValueError):
     """What is wrong with a part of a file, in our own words. The reader adds where."""
 
 
@@ -88,14 +88,14 @@ def number(text: Any) -> float | None:
 def coordinates(values: Any) -> list[float]:
     """Numbers, or a fault that names the first value that is none."""
     if not isinstance(values, list | tuple):
-        raise Fault(f"{shown(values)} is not a list of coordinates")
+        raise FormatError(f"{shown(values)} is not a list of coordinates")
     with contextlib.suppress(ValueError, TypeError, OverflowError):
         numbers = list(map(float, values))
         if sum(map(abs, numbers)) <= MAX_COORDINATE:
             return numbers
     for value in values:
         if (parsed := number(value)) is None or not abs(parsed) <= MAX_COORDINATE:
-            raise Fault(f"{shown(value)} is not a coordinate")
+            raise FormatError(f"{shown(value)} is not a coordinate")
     return numbers
 
 

@@ -7,9 +7,11 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rs_plugins.geometry.shapes import UNIT_CORNERS, signed_areas, untangled, upright_quads
+from rs_plugins.geometry.shapes import UNIT_CORNERS, clockwise_corners, signed_areas, upright_quads
 
 _NAMES = "quads", "labels", "scores", "difficult"
+# The label of a region proposal, where a runner is asked to report those too.
+PROPOSAL = -1
 Kind = TypeVar("Kind", bound="Objects")
 
 
@@ -73,7 +75,7 @@ class Objects:
 
     @property
     def areas(self) -> np.ndarray:
-        return signed_areas(untangled(self.points))
+        return signed_areas(clockwise_corners(self.points))
 
     @property
     def are_points(self) -> bool:
@@ -94,9 +96,9 @@ class Objects:
         """The horizontal box round each."""
         return self.at(upright_quads(self.bounds))
 
-    def levelled(self) -> "Objects":
+    def axis_aligned(self) -> "Objects":
         """Each turned about its centre to the nearer axis. Unlike ``upright``, it does not grow."""
-        points = untangled(self.points)
+        points = clockwise_corners(self.points)
         axes = (points[:, [1, 3]] - points[:, [0, 0]] + points[:, [2, 2]] - points[:, [3, 1]]) / 2
         first_is_level = np.abs(axes[:, 0, 0] * axes[:, 1, 1]) >= np.abs(
             axes[:, 0, 1] * axes[:, 1, 0]
@@ -111,8 +113,16 @@ class Objects:
     def as_squares(self, side: float) -> "Objects":
         return self.at(self.centres[:, None] + np.multiply(UNIT_CORNERS, side))
 
+    @property
+    def ranking(self) -> np.ndarray:
+        """The rows in falling order of score. Ties keep their order."""
+        return np.argsort(-self.scores, kind="stable")
+
     def best_first(self) -> "Objects":
-        return self[np.argsort(-self.scores, kind="stable")]
+        return self[self.ranking]
+
+    def counts(self, class_count: int) -> np.ndarray:
+        return np.bincount(self.labels, minlength=class_count)
 
     def grouped(self, groups: np.ndarray, count: int) -> list["Objects"]:
         """One record for each group from 0 to ``count``, with its rows in their order."""

@@ -48,7 +48,7 @@ def _dense(rows: np.ndarray) -> np.ndarray:
 def _run(kernel: str, *arguments: np.ndarray | ctypes.Structure | float) -> None:
     launch = native.Launch(native.default_threads(), native.vector_bits())
     values = (each.ctypes.data if isinstance(each, np.ndarray) else each for each in arguments)
-    native.call(native.library(), f"rs_cpu_{kernel}", launch, native.FLOAT64, *values)
+    native.call(native.library(), "cpu", kernel, launch, native.FLOAT64, *values)
 
 
 def overlaps(first: np.ndarray, second: np.ndarray, divisor: Divisor = Divisor.UNION) -> np.ndarray:
@@ -62,7 +62,7 @@ def overlaps(first: np.ndarray, second: np.ndarray, divisor: Divisor = Divisor.U
     return out
 
 
-def survivors(
+def nms(
     shapes: np.ndarray, scores: np.ndarray, iou_threshold: float, groups: np.ndarray | None = None
 ) -> np.ndarray:
     """The rows that NMS keeps within each group, best first, of quadrilaterals or rotated boxes."""
@@ -78,7 +78,7 @@ def survivors(
     return best_first[kept[best_first]]
 
 
-def best_partners(
+def best_matches(
     first: np.ndarray, first_groups: np.ndarray, second: np.ndarray, second_groups: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """For each of ``first``, the row of ``second`` that it overlaps most, or -1, and the IoU."""
@@ -98,3 +98,18 @@ def best_partners(
     touching, iou = best > 0, np.zeros(len(first))
     iou[touching] = overlaps(first[touching], second[partners[touching]])
     return np.where(touching, partners, -1), iou
+
+
+def connected_groups(count: int, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """A number from 0 for each of ``count`` things, the same for each pair that is linked.
+
+    scipy has this, but takes longer to import than a scene takes to join.
+    """
+    group = np.arange(count)
+    while (group[first] != group[second]).any():
+        lower = np.minimum(group[first], group[second])
+        for ends in (group[first], group[second]):
+            np.minimum.at(group, ends, lower)
+        while (group[group] != group).any():
+            group = group[group]
+    return np.unique(group, return_inverse=True)[1]

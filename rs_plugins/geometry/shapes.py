@@ -58,7 +58,7 @@ def cross_themselves(points: np.ndarray) -> np.ndarray:
     return _edges_cross(points, 0, 1, 2, 3) | _edges_cross(points, 1, 2, 3, 0)
 
 
-def untangled(points: Any, where: Callable[..., Any] = np.where) -> Any:
+def clockwise_corners(points: Any, where: Callable[..., Any] = np.where) -> Any:
     """``(N, 4, 2)`` corners, clockwise on screen. An outline that crosses itself becomes its hull.
 
     With ``torch.where`` it takes tensors.

@@ -31,7 +31,7 @@ def band_name(description: str | None) -> str | None:
 
 
 @dataclass(frozen=True)
-class Layout:
+class BandLayout:
     """What a file says of its bands."""
 
     source: object
@@ -94,7 +94,7 @@ class Bands:
         return len(self.numbers) if self.numbers and len(self.numbers) > 1 else 3
 
     @classmethod
-    def learnt_from(cls, layouts: Sequence[Layout], choice: Choice | None) -> "Bands":
+    def learnt_from(cls, layouts: Sequence[BandLayout], choice: Choice | None) -> "Bands":
         first = layouts[0]
         if not choice:
             if any(layout.plain_choice for layout in layouts) or len(first.tagged) > 3:
@@ -110,7 +110,7 @@ class Bands:
         counts = sorted({len(layout.tagged) for layout in layouts})
         return cls(tuple(numbers), tuple(names), tuple(f"{count} bands" for count in counts))
 
-    def chosen(self, layout: Layout, choice: Choice | None = None) -> list[int]:
+    def chosen(self, layout: BandLayout, choice: Choice | None = None) -> list[int]:
         """The numbers to read in a file: the user's ``choice``, or those that mean the same."""
         if choice:
             numbers = layout.numbers(choice)
@@ -133,7 +133,7 @@ class Bands:
             f"{' or '.join(self.layouts)}. Say with --bands which of its bands are those."
         )
 
-    def _alike(self, layout: Layout) -> list[int] | None:
+    def _alike(self, layout: BandLayout) -> list[int] | None:
         same_kind = f"{len(layout.tagged)} bands" in self.layouts
         if not self.numbers:
             first_ones = [1, 2, 3] if len(layout.tagged) >= 3 else [1]

@@ -11,11 +11,11 @@ import numpy as np
 import shapely
 
 from rs_plugins.errors import InputError
-from rs_plugins.geometry.groups import connected_groups
+from rs_plugins.geometry.overlap import connected_groups
 from rs_plugins.imagery.georeference import Georeference, reprojected
+from rs_plugins.imagery.pixel_reader import inspect_raster
 from rs_plugins.imagery.radiometry import Radiometry
 from rs_plugins.imagery.raster import MAX_SIDE, Raster, Window, open_raster
-from rs_plugins.imagery.reading import inspected
 from rs_plugins.imagery.scene import Pixels, RasterScene, Scene, warped
 
 _OPEN_SHEETS, _SAMPLED_SHEETS = 32, 16
@@ -93,7 +93,7 @@ class Mosaic(Scene):
             for path in paths[:: math.ceil(len(paths) / _SAMPLED_SHEETS)]:
                 with open_raster(path) as raster:
                     if raster.dtype == dtype:
-                        spreads.append(inspected(raster, self._bands(raster))[1])
+                        spreads.append(inspect_raster(raster, self._bands(raster))[1])
             self._spreads[dtype] = np.concatenate(
                 [np.array(each) for each in spreads or [own]], axis=None
             )
@@ -105,7 +105,7 @@ class Mosaic(Scene):
                 self._open.popitem(last=False)[1][1].close()
             with ExitStack() as files:
                 raster = files.enter_context(open_raster(self.sheets.paths[index]))
-                reading, spread = inspected(raster, self._bands(raster))
+                reading, spread = inspect_raster(raster, self._bands(raster))
                 spread = None if spread is None else self._spread(raster.dtype, spread)
                 scene = RasterScene(raster, reading.for_model(self._learnt, spread))
                 self._open[index] = scene, files.pop_all()

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from rs_plugins.errors import InputError
+from rs_plugins.files.location import Location
 from rs_plugins.imagery import vrt
 
 # Chosen by content, not by suffix. GDAL's other drivers can follow links to other files and hosts.
@@ -86,3 +87,8 @@ def has_own_mask(file: Any) -> bool:
 def image_size(path: Path) -> tuple[int, int]:
     with open_file(path) as file:
         return file.width, file.height
+
+
+def locate(path: Path) -> Location:
+    """An image, with the side files that decide its pixels."""
+    return Location.of(path, (Path(f"{path}{each}") for each in (".aux.xml", ".msk")))

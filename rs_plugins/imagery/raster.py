@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from rs_plugins.errors import InputError
-from rs_plugins.imagery.bands import Layout, band_name
+from rs_plugins.imagery.bands import BandLayout, band_name
 from rs_plugins.imagery.opening import beside, has_own_mask, open_file, reading
 
 MAX_SIDE = 500_000
@@ -25,7 +25,7 @@ class Raster:
     width: int
     height: int
     dtype: np.dtype
-    layout: Layout
+    layout: BandLayout
     no_data: Sequence[float | None]
     has_mask = False
     palette: np.ndarray | None = None
@@ -76,7 +76,7 @@ class ArrayRaster(Raster):
         self.has_mask, self._hidden = np.ma.is_masked(image), np.ma.getmask(image)
         self._array, self.dtype = self._bands_first(np.ma.getdata(image)), image.dtype
         count, self.height, self.width = self._array.shape
-        self.layout = Layout(self.name, (None,) * count, (None,) * count)
+        self.layout = BandLayout(self.name, (None,) * count, (None,) * count)
         self.no_data = [None] * count
 
     @staticmethod
@@ -119,7 +119,7 @@ class GdalRaster(Raster):
         notes = notes or file
         self.dtype = np.dtype("float32" if "complex" in file.dtypes[0] else file.dtypes[0])
         tags = tuple(colour.name for colour in notes.colorinterp)
-        self.layout = Layout(self.name, tuple(map(band_name, notes.descriptions)), tags)
+        self.layout = BandLayout(self.name, tuple(map(band_name, notes.descriptions)), tags)
         self.no_data = notes.nodatavals
         with self._reading():
             self.has_mask = bool(side_mask) or has_own_mask(file)
@@ -164,3 +164,9 @@ def open_raster(path: Path) -> Iterator[GdalRaster]:
         if side_file := beside(path, ".msk", ".MSK"):
             mask = files.enter_context(open_file(side_file))
         yield GdalRaster(file, path, notes, mask)
+
+
+def raster_of(image: Any) -> Raster:
+    """Of a user's open rasterio dataset, or of an array."""
+    is_dataset = hasattr(image, "read_masks")
+    return GdalRaster(image, None) if is_dataset else ArrayRaster(np.asanyarray(image))

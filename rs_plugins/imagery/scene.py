@@ -11,9 +11,9 @@ from numpy.typing import ArrayLike
 
 from rs_plugins.errors import InputError
 from rs_plugins.imagery.bands import Bands, Choice
+from rs_plugins.imagery.pixel_reader import PixelReader, inspect_raster
 from rs_plugins.imagery.radiometry import Radiometry
 from rs_plugins.imagery.raster import Raster, Window, open_raster
-from rs_plugins.imagery.reading import Reading, inspected
 
 MAX_WHOLE_PIXELS = 2**30
 _STRIP_PIXELS = 1 << 23
@@ -106,7 +106,7 @@ class Scene:
 
 
 class RasterScene(Scene):
-    def __init__(self, raster: Raster, reading: Reading) -> None:
+    def __init__(self, raster: Raster, reading: PixelReader) -> None:
         self.raster, self.reading = raster, reading
         self.width, self.height = raster.width, raster.height
         self.is_estimated = reading.is_estimated
@@ -115,7 +115,7 @@ class RasterScene(Scene):
     def for_model(
         cls, raster: Raster, bands: Sequence[int], learnt: Radiometry | None = None
     ) -> "RasterScene":
-        reading, spread = inspected(raster, bands)
+        reading, spread = inspect_raster(raster, bands)
         return cls(raster, reading.for_model(learnt, spread))
 
     def native(self, window: Window) -> Pixels:

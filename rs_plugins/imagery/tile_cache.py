@@ -10,8 +10,8 @@ import numpy as np
 
 from rs_plugins.errors import InputError
 from rs_plugins.files.outputs import digest
+from rs_plugins.imagery.pixel_reader import PixelReader
 from rs_plugins.imagery.raster import GdalRaster, Window, open_raster
-from rs_plugins.imagery.reading import Reading
 from rs_plugins.imagery.scene import Pixels, RasterScene, Scene
 
 CACHE_VERSION = 2
@@ -39,7 +39,7 @@ class CopiedScene(Scene):
         return Pixels(np.array(self.values[top:bottom, left:right]), None)
 
 
-def copy_of(path: Path, reading: Reading) -> Path:
+def copy_of(path: Path, reading: PixelReader) -> Path:
     """The copy's name holds the sizes and times of the source, so a changed file gets a new one."""
     files = filter(Path.exists, (Path(f"{path}{each}") for each in ("", ".aux.xml", ".msk")))
     states = [(each.st_size, each.st_mtime_ns, each.st_ctime_ns) for each in map(os.stat, files)]

@@ -5,16 +5,15 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from rs_plugins.errors import InputError
-from rs_plugins.scenes.preprocessing import Preprocessing
+from rs_plugins.frozen import freeze
+from rs_plugins.tiling.preprocessing import Preprocessing
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MAX_CONFIG_DEPTH = 32
 MAX_CONFIG_VALUES = 100_000
 # For a class that validation gave no threshold.
 DEFAULT_THRESHOLD = 0.5
-BOXES, POINTS, DENSITY = KINDS = "boxes", "points", "density"
-# Points are learnt as squares of this side, with neighbours usually as far apart.
-POINT_SIDE = 20
+KINDS = "boxes", "points", "density"
 ACCELERATE = "rs_plugins.accelerate"
 # These fetch or unpickle other files, and the weights are in the model's own.
 _WEIGHT_SOURCES = ("init_cfg", "pretrained", "checkpoint_path")
@@ -26,15 +25,18 @@ _USUALLY_NESTED = (("ground-track-field", "soccer-ball-field"),)
 class ModelCard:
     classes: Sequence[str]
     model: Mapping[str, Any] = field(default_factory=dict)
-    """The network's config."""
+    """The network's config. Its ``test_cfg`` holds the post-processing."""
     scope: str = "mmrotate"
     imports: Sequence[str] = ()
     """The modules that the config imported."""
-    kind: str = BOXES
+    kind: str = "boxes"
+    """The name of its ``Task``."""
     preprocessing: Preprocessing = field(default_factory=Preprocessing)
     ground_resolution: float | None = None
     """The training images' median, in metres a pixel, where it was known."""
     score_thresholds: Mapping[str, float] = field(default_factory=dict)
+    scorer: Mapping[str, Any] | None = None
+    """The rule by which validation matched its results with labels."""
     upright: bool = False
     """Whether it learnt from horizontal boxes."""
     nested_classes: Sequence[Sequence[str]] = _USUALLY_NESTED
@@ -50,6 +52,8 @@ class ModelCard:
     def __post_init__(self) -> None:
         if self.kind not in KINDS or not all(isinstance(name, str) for name in self.classes):
             raise InputError(f"its kind must be one of {KINDS}, and its classes be text")
+        freeze(self, "classes", "imports", "nested_classes", "score_thresholds", "scorer")
+        freeze(self, "density_floors", "density_gains")
 
     @property
     def thresholds(self) -> dict[str, float]:
@@ -84,15 +88,15 @@ class ModelCard:
             raise InputError(f"{source} is not a valid model file. Copy it again.") from None
 
 
-def traits_of(model: Mapping[str, Any]) -> dict[str, Any]:
-    """The entries of a card that its network's config decides."""
+def declared_by_network(model: Mapping[str, Any]) -> dict[str, Any]:
+    """The card entries that follow from a network's config: a density head gives a density."""
     head = model.get("density_head")
-    return dict(kind=DENSITY, stride=head.get("stride", 8)) if head else {}
+    return dict(kind="density", stride=head.get("stride", 8)) if head else {}
 
 
 def _from_version_1(entries: dict[str, Any]) -> dict[str, Any]:
     """Such a model saw 8-bit pixels, and its bands had numbers but no names."""
-    return entries | traits_of(entries["model"])
+    return entries | declared_by_network(entries["model"])
 
 
 def plain(config: Any) -> Any:

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from rs_plugins.files.outputs import room_in
-from rs_plugins.scenes.plan import Step
+from rs_plugins.tiling.plan import Step
 
 Arrays = dict[str, np.ndarray]
 

@@ -1,25 +1,20 @@
 """A trained model: a card, and a runner for its network."""
 
-import logging
-from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any
 
 from rs_plugins.errors import InputError
-from rs_plugins.imagery.bands import Choice
-from rs_plugins.inference.card import DENSITY, ModelCard
+from rs_plugins.files.location import Location
+from rs_plugins.inference.card import ModelCard
 from rs_plugins.inference.detected import Detected
-from rs_plugins.inference.running import Job, Team
-from rs_plugins.inference.selection import confident
-from rs_plugins.inference.sources import Opener, Source
-from rs_plugins.inference.sweep import Request, Runner, Sweep
-from rs_plugins.progress import progress
-from rs_plugins.scenes.preprocessing import Tiling
-from rs_plugins.scenes.views import views_for
+from rs_plugins.inference.options import Options
+from rs_plugins.inference.sources import SourceOpener
+from rs_plugins.inference.sweep import Runner, sweep_all
+from rs_plugins.inference.tasks import task_of
+from rs_plugins.inference.tasks.base import Task
+from rs_plugins.tiling.preprocessing import Tiling
 
 LEAST_OVERLAP = 32
-_SMALLEST_FALLBACK = 256
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -28,106 +23,82 @@ class Model:
 
     card: ModelCard
     runner: Runner
-    origin: object = None
-    """Equal for two models with the same weights."""
-    tiles: Tiling | None = None
+    origin: Location | None = None
+    """The file that its weights came from."""
+    options: Options = Options()
+
+    def __post_init__(self) -> None:
+        _ = self.tiling  # Refuses tiles that do not suit the model, before any work is done.
 
     @property
     def classes(self) -> list[str]:
+        """The class names, which the labels of its detections index."""
         return list(self.card.classes)
 
     @property
     def score_thresholds(self) -> dict[str, float]:
+        """The score from which each class's detections are counted."""
         return self.card.thresholds
 
     @property
-    def tiling(self) -> Tiling:
-        return self.tiles or self.card.preprocessing.tiling
+    def task(self) -> Task:
+        return task_of(self.card, self.options.min_score)
+
+    @property
+    def opener(self) -> SourceOpener:
+        return SourceOpener(self.card.preprocessing, self.options.bands, self.options.gsd)
 
     @property
     def identity(self) -> object:
         """Equal for two models that give the same results."""
-        return self.origin, self.card, self.tiling
+        options = replace(self.options, device=None, overwrite=False, launcher="none")
+        return self.origin and self.origin.state, self.card, options
 
-    def with_tiles(self, size: int | None = None, overlap: int | None = None) -> "Model":
-        """The same model, on other tiles."""
-        usual = self.tiling
-        if not size and overlap is None:
-            return self
+    @property
+    def tiling(self) -> Tiling:
+        usual = self.card.preprocessing.tiling
+        size, overlap = self.options.tile_size, self.options.tile_overlap
         least = min(usual.overlap, max(LEAST_OVERLAP, round((self.card.object_length or 0) / 2)))
+        tiles = Tiling(size, usual.overlap) if size else usual
         if overlap is None:
-            # With less context round its tiles, a density model would count otherwise.
-            quarter = max(least, min(usual.overlap, (size or 0) // 4))
-            overlap = usual.overlap if self.card.kind == DENSITY else quarter
+            overlap = max(least, self.task.overlap_for(tiles)) if size else usual.overlap
         if overlap < least:
             raise InputError(
                 f"A tile overlap of {overlap} is too small to join objects. Give --tile-overlap "
                 f"{least} or more."
             )
-        tiles = Tiling(size, overlap) if size else usual._replace(overlap=overlap)
-        return replace(self, tiles=tiles.checked())
+        return tiles._replace(overlap=overlap).checked()
 
-    def detect(
-        self,
-        image: Any,
-        *,
-        tta: bool = False,
-        scales: Sequence[float] | None = None,
-        gsd: float | None = None,
-        bands: Choice | None = None,
-    ) -> Detected:
+    def with_tiles(self, size: int | None = None, overlap: int | None = None) -> "Model":
+        """The same model, on other tiles.
+
+        Args:
+            size: The side of a tile in pixels. By default it stays as it is.
+            overlap: The pixels that neighbouring tiles share. By default it suits the size.
+        """
+        size = size or self.options.tile_size
+        return replace(self, options=replace(self.options, tile_size=size, tile_overlap=overlap))
+
+    def detect(self, image: Any, **options: Any) -> Detected:
         """Every detection in one scene, doubtful ones too.
 
         Args:
             image: A path, an open rasterio dataset, or an array with its bands first or last.
-            tta: Let quarter turns, flips and scales vote.
-            scales: The magnifications that vote.
-            gsd: Metres a pixel, in place of what the image says.
-            bands: Those to read, by number or by name.
+            **options: Those of :class:`Options` that say how a scene is read and run, such as
+                ``bands``, ``gsd``, ``tta`` and ``scales``.
         """
-        self.require_boxes()
-        source = Opener(self.card.preprocessing, bands, gsd).anything(image)
-        found, failures = self.process(
-            {"": source}, lambda job, objects: objects, Request(views_for(tta, scales))
-        )
-        if failures:
-            raise InputError(failures[""])
-        return Detected(**found[""].columns, card=self.card, source=source)
+        model = replace(self, options=replace(self.options, **options))
+        task, source = model.task.as_detector(), model.opener.anything(image)
+        (found,) = sweep_all(model, [source])
+        return Detected(**found.columns, task=task, source=source)
 
     def confident(self, objects: Any, min_score: float | None = None) -> Any:
-        """Those from ``min_score``, or else their class's threshold, up; one for each object."""
-        sure = confident(objects, self.card, min_score)
-        return replace(sure, min_score=min_score) if isinstance(sure, Detected) else sure
+        """The detections that count, with one class for each object.
 
-    def require_boxes(self) -> None:
-        if self.card.kind == DENSITY:
-            raise InputError("This model counts, and finds no boxes. Use `rs-plugins count`.")
-
-    def process(
-        self, sources: Mapping[str, Source], finish: Callable[[Job, Any], Result], request: Request
-    ) -> tuple[dict[str, Result], dict[str, str]]:
-        """Plan, run and join. ``finish`` gets each scene's ``Objects`` or ``DensityMap``.
-
-        Returns:
-            What ``finish`` gave for each scene, and the message of each that failed.
+        Args:
+            objects: What ``detect`` returned.
+            min_score: Keep those from this score up, in place of each class's threshold.
         """
-        results: dict[str, Any] = {}
-        failures: dict[str, str] = {}
-        model, shown = self, bool(request.title) and request.team.rank == 0
-        with progress(request.title or "", 0, "tiles", shown=shown) as advance:
-            while left := [
-                name for name in sources if name not in results and name not in failures
-            ]:
-                sweep = Sweep(model.card, model.runner, model.tiling, request, advance)
-                try:
-                    sweep.over({name: sources[name] for name in left}, finish, results, failures)
-                except MemoryError:
-                    model = model._with_smaller_tiles(request.team)
-        return {name: results[name] for name in sources if name in results}, failures
-
-    def _with_smaller_tiles(self, team: Team) -> "Model":
-        size = self.tiling.size // 64 * 32
-        if size < _SMALLEST_FALLBACK or team.size > 1:
-            raise InputError("Memory ran out. Free some, or pass a smaller --tile-size.") from None
-        logging.getLogger(__name__).warning(f"Memory ran out, so tiles shrink to {size} pixels.")
-        return replace(self, tiles=Tiling(size, min(self.tiling.overlap, size // 2)))
+        task = task_of(self.card, min_score).as_detector()
+        sure = task.counted(objects)
+        return replace(sure, task=task) if isinstance(sure, Detected) else sure

@@ -1,15 +1,15 @@
 """What a model is run on: a file, an array, an open dataset, or sheets that make one scene."""
 
-from collections.abc import Callable, Iterator, Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from rs_plugins.datasets.resolution import noted_resolution
 from rs_plugins.errors import InputError
+from rs_plugins.files.location import Location
+from rs_plugins.formats.labels.dota import noted_resolution
 from rs_plugins.imagery import mosaic
 from rs_plugins.imagery.bands import Choice
 from rs_plugins.imagery.georeference import (
@@ -18,114 +18,141 @@ from rs_plugins.imagery.georeference import (
     georeference_of,
     read_georeference,
 )
-from rs_plugins.imagery.raster import ArrayRaster, GdalRaster, Raster, open_raster
+from rs_plugins.imagery.opening import locate
+from rs_plugins.imagery.raster import ArrayRaster, GdalRaster, Raster, open_raster, raster_of
 from rs_plugins.imagery.scene import RasterScene, Scene
-from rs_plugins.scenes.preprocessing import Preprocessing
-from rs_plugins.scenes.regions import Region
+from rs_plugins.tiling.preprocessing import Preprocessing
+from rs_plugins.tiling.regions import Region
 
 
-@dataclass(frozen=True)
-class Source:
+@dataclass(frozen=True, kw_only=True)
+class SceneSource(ABC):
+    """A scene as plain data, which any process can open."""
+
+    opener: "SourceOpener"
     label: object
-    """For messages."""
+    """Its name in messages."""
     size: tuple[int, int]
-    open: Callable[[], AbstractContextManager[Scene]]
     place: Georeference | None = None
     resolution: float | None = None
-    path: Path | None = None
-    identity: object = None
-    """Changes when its pixels may have."""
+    """In metres a pixel."""
+    locations: tuple[Location, ...] = ()
+    """The files that it is read from."""
     cover: Region | None = None
     """Where a mosaic has sheets."""
+    area: Region | None = None
+    """The only part to look at, if there is one."""
+
+    @abstractmethod
+    def open(self) -> AbstractContextManager[Scene]: ...
+
+    @property
+    def path(self) -> Path | None:
+        return self.locations[0].path if len(self.locations) == 1 else None
 
     def placed(self) -> Georeference:
-        """Raises if it has no georeferencing, and says why."""
-        if self.place is None and self.path is None:
+        """Its georeferencing. If it has none, the error says why."""
+        if self.place is None and self.path:
+            return read_georeference(self.path)
+        if self.place is None:
             raise InputError(f"{self.label} has no georeferencing.")
-        return self.place or read_georeference(Path(self.path or ""))
+        return self.place
 
 
-def _state(path: Path) -> object:
-    files = filter(Path.exists, (Path(f"{path}{each}") for each in ("", ".aux.xml", ".msk")))
-    return str(path.resolve()), [(each.stat().st_size, each.stat().st_mtime_ns) for each in files]
+class FileSource(SceneSource):
+    @contextmanager
+    def open(self) -> Iterator[Scene]:
+        with open_raster(self.locations[0].path) as raster:
+            yield self.opener.scene(raster)
+
+
+@dataclass(frozen=True, kw_only=True)
+class MemorySource(SceneSource):
+    image: Any
+    """An array, a rasterio dataset, or the name of such a dataset once it has been pickled."""
+
+    def open(self) -> AbstractContextManager[Scene]:
+        # A notebook draws a result after the `with` block that opened its dataset has ended.
+        image = self.image.name if getattr(self.image, "closed", False) else self.image
+        if isinstance(image, str):
+            return self.opener.file(Path(image)).open()
+        return nullcontext(self.opener.scene(raster_of(image)))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | dict(image=getattr(self.image, "name", self.image))
+
+
+@dataclass(frozen=True, kw_only=True)
+class MosaicSource(SceneSource):
+    sheets: mosaic.Sheets
+
+    def open(self) -> AbstractContextManager[Scene]:
+        opener = self.opener
+        return mosaic.open_mosaic(self.sheets, opener.band_numbers, opener.preprocessing.levels)
 
 
 @dataclass(frozen=True)
-class Opener:
-    """``bands`` and ``gsd`` replace what the model and the images say."""
+class SourceOpener:
+    """Makes sources for one model. ``bands`` and ``gsd`` overrule the model and the images."""
 
     preprocessing: Preprocessing
     bands: Choice | None = None
     gsd: float | None = None
 
-    def _bands(self, raster: Raster) -> list[int]:
-        return self.preprocessing.band_choice.chosen(raster.layout, self.bands)
+    def band_numbers(self, raster: Raster) -> list[int]:
+        learnt, count = self.preprocessing.band_choice, len(raster.layout.tagged)
+        # An array does not name its bands, so one with as many as the model reads is in its order.
+        if isinstance(raster, ArrayRaster) and count == learnt.channels and not self.bands:
+            return list(range(1, count + 1))
+        return learnt.chosen(raster.layout, self.bands)
 
-    def _scene(self, raster: Raster) -> RasterScene:
-        return RasterScene.for_model(raster, self._bands(raster), self.preprocessing.levels)
+    def scene(self, raster: Raster) -> RasterScene:
+        return RasterScene.for_model(raster, self.band_numbers(raster), self.preprocessing.levels)
 
-    def _resolution(self, place: Georeference | None, noted: float | None = None) -> float | None:
-        if self.gsd is not None:
-            return self.gsd
-        return noted or (place.ground_resolution if place else None)
+    def _fields(
+        self, size: tuple[int, int], place: Georeference | None, noted: float | None = None
+    ) -> dict[str, Any]:
+        own = noted or (place.ground_resolution if place else None)
+        resolution = own if self.gsd is None else self.gsd
+        return dict(opener=self, size=size, place=place, resolution=resolution)
 
-    def file(self, path: Path, resolution: float | None = None) -> Source:
-        @contextmanager
-        def opened() -> Iterator[Scene]:
-            with open_raster(path) as raster:
-                yield self._scene(raster)
-
+    def file(self, path: Path, resolution: float | None = None) -> SceneSource:
+        """``resolution`` is the one that its labels state."""
         with open_raster(path) as raster:
-            self._bands(raster)
-        place = find_georeference(path)
-        metres = self._resolution(place, resolution or noted_resolution(path))
-        return Source(
-            path, (raster.width, raster.height), opened, place, metres, path, _state(path)
-        )
+            self.band_numbers(raster)  # Refuses bands that do not suit the model.
+        noted = resolution or noted_resolution(path)
+        fields = self._fields((raster.width, raster.height), find_georeference(path), noted)
+        return FileSource(label=path, locations=(locate(path),), **fields)
 
-    def anything(self, image: Any) -> Source:
+    def anything(self, image: Any) -> SceneSource:
+        """From a path, an open rasterio dataset or an array."""
         if isinstance(image, str | Path):
             return self.file(Path(image))
-        place, channels = None, self.preprocessing.band_choice.channels
-        if hasattr(image, "read_masks"):
-            raster: Raster = GdalRaster(image, None)
+        raster, place = raster_of(image), None
+        if isinstance(raster, GdalRaster):
             with suppress(InputError):
                 place = georeference_of(image, image.name)
-        else:
-            raster = ArrayRaster(np.asanyarray(image))
-        # An array says nothing of its bands, so as many as the model reads are in its order.
-        in_order = isinstance(raster, ArrayRaster) and len(raster.layout.tagged) == channels
-        bands = range(1, channels + 1) if in_order and not self.bands else self._bands(raster)
-        scene = RasterScene.for_model(raster, list(bands), self.preprocessing.levels)
-        size = raster.width, raster.height
+        fields = self._fields((raster.width, raster.height), place)
+        return MemorySource(label=raster.name, image=image, **fields)
 
-        def opened() -> AbstractContextManager[Scene]:
-            # A notebook draws a result after the `with` block that it came from.
-            is_closed = getattr(image, "closed", False)
-            return self.file(Path(image.name)).open() if is_closed else nullcontext(scene)
-
-        return Source(raster.name, size, opened, place, self._resolution(place))
-
-    def mosaics(self, sheets: Mapping[str, Source]) -> dict[str, tuple[Source, list[str]]]:
-        """A source for each group of touching sheets, with their names. A lone one stays."""
+    def mosaics(self, sheets: Mapping[str, SceneSource]) -> dict[str, SceneSource]:
+        """One source for each group of touching sheets. A lone sheet stays as it is."""
         groups = mosaic.touching_groups({name: each.placed() for name, each in sheets.items()})
-        joined = {names[0]: (sheets[names[0]], names) for names in groups if len(names) == 1}
+        joined = {names[0]: sheets[names[0]] for names in groups if len(names) == 1}
         several = [names for names in groups if len(names) > 1]
         for number, names in enumerate(several, start=1):
             name = "mosaic" if len(several) == 1 else f"mosaic-{number}"
-            while name in joined:
+            while name in sheets:
                 name += "+"
-            joined[name] = self._mosaic([sheets[each] for each in names]), names
+            joined[name] = self._mosaic([sheets[each] for each in names])
         return joined
 
-    def _mosaic(self, parts: list[Source]) -> Source:
-        sheets = mosaic.Sheets.of({Path(each.path or ""): each.placed() for each in parts})
-        return Source(
-            f"The mosaic of {parts[0].label}",
-            (sheets.place.width, sheets.place.height),
-            lambda: mosaic.open_mosaic(sheets, self._bands, self.preprocessing.levels),
-            sheets.place,
-            self._resolution(sheets.place),
-            identity=[each.identity for each in parts],
+    def _mosaic(self, parts: list[SceneSource]) -> SceneSource:
+        sheets = mosaic.Sheets.of({each.locations[0].path: each.placed() for each in parts})
+        return MosaicSource(
+            label=f"The mosaic of {parts[0].label}",
+            locations=tuple(each.locations[0] for each in parts),
             cover=Region(sheets.footprints),
+            sheets=sheets,
+            **self._fields((sheets.place.width, sheets.place.height), sheets.place),
         )

@@ -36,14 +36,14 @@ def run(kernel: str, like: Tensor, *arguments: Argument) -> None:
     values = DTYPE_CODES[like.dtype], *addresses(arguments)
     if not like.is_cuda:
         launch = native.Launch(torch.get_num_threads(), native.vector_bits())
-        native.call(native.library(), f"rs_cpu_{kernel}", launch, *values)
+        native.call(native.library(), "cpu", kernel, launch, *values)
         return
     if not native.has_cuda_kernels():
         raise InstallError(f"{native.NO_CUDA_KERNELS} Until then, pass --device cpu.")
     # The kernel itself changes to the device and back, which is quicker than torch's guard.
     device = like.get_device()
     launch = native.Launch(1, 0, device, torch._C._cuda_getCurrentRawStream(device))
-    native.call(native.library(), f"rs_cuda_{kernel}", launch, *values)
+    native.call(native.library(), "cuda", kernel, launch, *values)
 
 
 def uses_cuda_kernels(tensor: Tensor) -> bool:

@@ -41,9 +41,7 @@ def _best_first(scores: Tensor) -> Tensor:
     return keys.sort(stable=True).indices
 
 
-def _survivors(
-    geometry: Geometry, ranked: Tensor, threshold: float, labels: Tensor | None
-) -> Tensor:
+def _nms(geometry: Geometry, ranked: Tensor, threshold: float, labels: Tensor | None) -> Tensor:
     """Which of the rows, given best first, are kept."""
     if labels is not None:
         labels, by_label = labels.long().sort(stable=True)
@@ -61,9 +59,7 @@ def _define(
         _check(geometry, dets, scores, threshold, labels)
         order = _best_first(for_kernel(scores)[0])
         ranked = for_kernel(dets)[0].index_select(0, order)
-        return order[
-            _survivors(geometry, ranked, threshold, None if labels is None else labels[order])
-        ]
+        return order[_nms(geometry, ranked, threshold, None if labels is None else labels[order])]
 
     def fake(dets: Tensor, scores: Tensor, threshold: float, labels: Tensor | None) -> Tensor:
         _check(geometry, dets, scores, threshold, labels)

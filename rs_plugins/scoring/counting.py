@@ -38,6 +38,12 @@ class CountReport:
     def summary(self) -> dict[str, float]:
         return {"count MAE": self.total["MAE"], "MAE of guessing the mean": self.guessing["MAE"]}
 
+    @property
+    def logged(self) -> dict[str, float]:
+        """The figures for MMEngine's log, the main one first."""
+        classes = self.by_class.items()
+        return self.total | {f"{k}/{name}": v for name, each in classes for k, v in each.items()}
+
     def as_dict(self, thresholds: bool = False) -> dict[str, Any]:
         return dict(**self.total, by_class=self.by_class, guessing_the_mean=self.guessing)
 

@@ -11,7 +11,7 @@ from rs_plugins.files.findings import Findings
 from rs_plugins.formats.labels.dota import tile_of
 from rs_plugins.formats.labels.record import LabelledImage, class_key, classes_of
 from rs_plugins.formats.results.detections import Detections, task_files
-from rs_plugins.formats.results.folders import has_leaderboard_files, read_folder
+from rs_plugins.formats.results.table import has_leaderboard_files, read_folder
 from rs_plugins.geometry.objects import Objects
 from rs_plugins.imagery.finding import find_images
 from rs_plugins.scoring.protocols import Protocol, score

@@ -12,20 +12,20 @@ from rs_plugins.scoring.report import Curve, Report
 
 
 def matched_points(found: np.ndarray, truth: np.ndarray, distance: float) -> np.ndarray:
-    """Which of ``(N, 2)`` points, best first, add a match.
+    """For each of ``(N, 2)`` points, given best first, the row of its label or -1.
 
-    An earlier point gives up its partner if it has another, so the first K together always have
-    the most matches that they can.
+    This is a maximum bipartite matching by augmenting paths. An earlier point moves to another
+    label if that frees one, so the first K points always have as many matches as they can.
     """
     from scipy.spatial import KDTree
 
-    correct, holder = np.zeros(len(found), bool), dict[int, int]()
+    partners, holder = np.full(len(found), -1), dict[int, int]()
     if not len(found) or not len(truth):
-        return correct
+        return partners
     near = KDTree(truth).query_ball_point(found, distance)
     for start in range(len(found)):
         came_from, pending = dict[int, tuple[int, int | None]](), [(start, None)]
-        while pending and not correct[start]:
+        while pending and partners[start] < 0:
             point, held = pending.pop()
             for partner in near[point]:
                 if partner in came_from:
@@ -35,10 +35,10 @@ def matched_points(found: np.ndarray, truth: np.ndarray, distance: float) -> np.
                     pending.append((holder[partner], partner))
                     continue
                 while partner is not None:
-                    holder[partner], partner = came_from[partner]
-                correct[start] = True
+                    point, released = came_from[partner]
+                    holder[partner], partners[point], partner = point, partner, released
                 break
-    return correct
+    return partners
 
 
 @dataclass(frozen=True)
@@ -59,6 +59,10 @@ class PointReport(Report):
             recall=hits / max(objects, 1),
             F1=2 * hits / max(found + objects, 1),
         )
+
+    @property
+    def logged(self) -> dict[str, float]:
+        return self.total
 
     def as_dict(self, thresholds: bool = False) -> dict[str, Any]:
         counts = self.counts.as_dict() if self.counts else {}
@@ -81,7 +85,7 @@ def score_points(
         for found, truth, distance in images:
             own, wanted = found[found.labels == label].best_first(), truth[truth.labels == label]
             scores.append(own.scores)
-            correct.append(matched_points(own.centres, wanted.centres, distance))
+            correct.append(matched_points(own.centres, wanted.centres, distance) >= 0)
             objects += len(wanted)
         order = np.argsort(-np.concatenate(scores), kind="stable")
         if objects:
@@ -91,11 +95,8 @@ def score_points(
     chosen = dict(thresholds or Report(curves).thresholds)
     least = np.array([chosen.get(name, 0.5) for name in classes])
 
-    def counts(objects: Objects) -> np.ndarray:
-        return np.bincount(objects.labels, minlength=len(classes))
-
     counted = np.array(
-        [counts(found[found.scores >= least[found.labels]]) for found, _, _ in images]
+        [found[found.scores >= least[found.labels]].counts(len(classes)) for found, _, _ in images]
     )
-    labelled = np.array([counts(truth) for _, truth, _ in images])
+    labelled = np.array([truth.counts(len(classes)) for _, truth, _ in images])
     return PointReport(curves, given=chosen, counts=CountReport(list(classes), counted, labelled))

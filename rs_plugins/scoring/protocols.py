@@ -8,7 +8,7 @@ import numpy as np
 from rs_plugins.errors import InputError
 from rs_plugins.formats.labels import xview
 from rs_plugins.geometry.objects import Objects
-from rs_plugins.geometry.overlap import best_partners
+from rs_plugins.geometry.overlap import best_matches
 from rs_plugins.geometry.shapes import upright_quads
 from rs_plugins.scoring.report import Curve, Report
 
@@ -42,6 +42,22 @@ class Protocol:
         ends = np.array([0, 0, 1, 1])
         return upright_quads(found.bounds + ends), upright_quads(np.trunc(truth.bounds) + ends)
 
+    def ignores(self, truth: Objects) -> np.ndarray:
+        """Which labels count neither as found nor as missed."""
+        return truth.difficult & (self.name == "dota-v1.0")
+
+    def match(
+        self, found: Objects, found_groups: np.ndarray, truth: Objects, truth_groups: np.ndarray
+    ) -> np.ndarray:
+        """For each detection, the row of the label in its group that it has found, or -1."""
+        found_shapes, true_shapes = self.shapes(found, truth)
+        nearest, iou = best_matches(found_shapes, found_groups, true_shapes, truth_groups)
+        target, order = np.where(self.is_match(iou), nearest, -1), found.ranking
+        # Only the surest detection of an object is correct, and the others get no second choice.
+        keep = np.append(self.ignores(truth), False)[target]
+        keep[order[np.unique(target[order], return_index=True)[1]]] = True
+        return np.where(keep, target, -1)
+
     def is_match(self, iou: np.ndarray) -> np.ndarray:
         return iou >= self.iou_threshold if self.name == "xview" else iou > self.iou_threshold
 
@@ -58,17 +74,14 @@ def score(
     (found, found_groups), (truth, truth_groups) = (
         _joined([pair[side] for pair in images], len(classes)) for side in (0, 1)
     )
-    ignored = truth.difficult & (protocol.name == "dota-v1.0")
-    found_shapes, true_shapes = protocol.shapes(found, truth)
-    partners, iou = best_partners(found_shapes, found_groups, true_shapes, truth_groups)
-    target = np.where(protocol.is_match(iou), partners, -1)
+    ignored, target = (
+        protocol.ignores(truth),
+        protocol.match(found, found_groups, truth, truth_groups),
+    )
 
-    order = np.argsort(-found.scores, kind="stable")
+    order = found.ranking
     order = order[~np.append(ignored, False)[target[order]]]
-    # Only the first detection of an object is correct; the others get no second choice.
-    correct = np.zeros(len(order), bool)
-    correct[np.unique(target[order], return_index=True)[1]] = True
-    correct &= target[order] >= 0
+    correct = target[order] >= 0
 
     if protocol.forget_unpredicted:
         ignored = ~np.isin(truth_groups, found_groups)
@@ -90,9 +103,9 @@ def score(
 
 def proposal_outcomes(proposals: Objects, truth: Objects, protocol: Protocol) -> np.ndarray:
     """``(2, N)``: the label of each object that counts, and whether any proposal matches it."""
-    truth = truth[~(truth.difficult & (protocol.name == "dota-v1.0"))]
+    truth = truth[~protocol.ignores(truth)]
     offered, wanted = protocol.shapes(proposals, truth)
-    _, iou = best_partners(wanted, np.zeros(len(wanted)), offered, np.zeros(len(offered)))
+    _, iou = best_matches(wanted, np.zeros(len(wanted)), offered, np.zeros(len(offered)))
     return np.stack([truth.labels, protocol.is_match(iou)])
 
 

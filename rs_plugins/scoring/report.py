@@ -89,6 +89,13 @@ class Report:
         known = self.thresholds
         return {name: curve.at(known[name]) for name, curve in self.curves.items() if name in known}
 
+    @property
+    def logged(self) -> dict[str, float]:
+        """The figures for MMEngine's log, the main one first."""
+        by_class = {f"AP/{name}": ap for name, ap in self.ap.items()}
+        groups = {f"mAP/{group}": ap for group, ap in self.group_ap.items()}
+        return {"mAP": self.mean_ap, **self.extras, **by_class, **groups}
+
     def as_dict(self, thresholds: bool = False) -> dict[str, Any]:
         points = {name: point._asdict() for name, point in self.operating_points.items()}
         optional = dict(

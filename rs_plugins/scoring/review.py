@@ -8,8 +8,8 @@ import numpy as np
 
 from rs_plugins.geometry.objects import Objects
 from rs_plugins.geometry.shapes import lengths_and_widths
-from rs_plugins.scoring import disagreements as kinds
-from rs_plugins.scoring.disagreements import KINDS
+from rs_plugins.scoring import error_kinds as kinds
+from rs_plugins.scoring.error_kinds import KINDS, Matching
 
 # In pixels, along an object's longer side.
 SIZE_EDGES = (16, 32, 64, 128, 256)
@@ -51,9 +51,11 @@ class Review:
         return matrix
 
     def by_class(self) -> list[list[str]]:
+        """A table of the cases, precision, recall and F1 of each class. It has a header."""
         return self._scores(self.classes, self.labels.labels, self.detections.labels, "class")
 
     def by_size(self) -> list[list[str]]:
+        """The same table by the length of the objects."""
         sizes = np.digitize(lengths_and_widths(self.subjects.points)[0], SIZE_EDGES)
         between = [f"{low} to {high}" for low, high in pairwise(SIZE_EDGES)]
         names = [f"under {SIZE_EDGES[0]}", *between, f"{SIZE_EDGES[-1]} and more"]
@@ -86,15 +88,14 @@ class Review:
 
 
 def reviewed(
-    images: Mapping[str, tuple[Objects, Objects, Objects]],
+    images: Mapping[str, tuple[Matching, Objects]],
     classes: Sequence[str],
     thresholds: np.ndarray,
-    match_iou: float = kinds.MATCH_IOU,
 ) -> Review:
-    """Each image has its confident detections, all of its detections, and its labels."""
+    """Each image has the matching of its confident detections, and all of its detections."""
     none, parts, detections, labels = Objects.of(np.zeros(8), -1, 0), [], [], []
-    for number, (found, everything, truth) in enumerate(images.values()):
-        cases = kinds.sort_out(found, truth, match_iou)
+    for number, (matching, everything) in enumerate(images.values()):
+        found, truth, cases = matching.found, matching.truth, kinds.classify_errors(matching)
         detections.append(Objects.joined([found, none])[cases.detections])
         labels.append(Objects.joined([truth, none])[cases.labels])
         support = kinds.support_for(labels[-1], everything)

@@ -5,37 +5,35 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import torch
 from mmengine.config import Config
-from mmengine.registry import METRICS, MODELS
+from mmengine.registry import MODELS
 
 from rs_plugins.engine.checkpoints import load_weights, read_checkpoint, write_checkpoint
-from rs_plugins.engine.images import TrainingImage
-from rs_plugins.engine.loop import scored
-from rs_plugins.engine.runner import CHECKPOINT_VERSION
-from rs_plugins.engine.torch_runner import torch_model
+from rs_plugins.engine.data.images import TrainingImage
+from rs_plugins.engine.trainer import CHECKPOINT_VERSION
 from rs_plugins.errors import InputError
 from rs_plugins.formats.labels.record import LabelledImage
 from rs_plugins.geometry.objects import Objects
 from rs_plugins.inference.card import ModelCard
-from rs_plugins.inference.validation import results_on
 from rs_plugins.models.orsim.detector import ORSIm
 from rs_plugins.models.orsim.training import (
+    BoostingOptions,
+    BoostingTile,
     ClassTrainer,
-    Recipe,
-    Tile,
     check_examples,
     fit_calibration,
 )
-from rs_plugins.scenes.sampling import inside
-from rs_plugins.scenes.tiling import tile_cores, tile_windows
+from rs_plugins.tiling.plan import tile_cores, tile_windows
+from rs_plugins.tiling.sampling import inside
 from rs_plugins.training.descent import Outcome
 from rs_plugins.training.plan import TrainingPlan
 
 CHECKPOINT = "classes_done.pth"
 
 
-def _tiles(scene: LabelledImage, card: ModelCard, squaring: tuple[float, float]) -> list[Tile]:
+def _tiles(
+    scene: LabelledImage, card: ModelCard, squaring: tuple[float, float]
+) -> list[BoostingTile]:
     """Each object is an example in one tile. In the others it only keeps negatives away."""
     classes, settings = card.classes, card.preprocessing
     image = TrainingImage.of(scene.image_path, settings.band_choice, None, settings.levels, True)
@@ -48,31 +46,27 @@ def _tiles(scene: LabelledImage, card: ModelCard, squaring: tuple[float, float])
         seen = objects[((bounds[:, 2:] > window[:2]) & (bounds[:, :2] < window[2:])).all(axis=1)]
         seen = replace(seen, difficult=seen.difficult | ~inside(seen.centres, core))
         read = functools.partial(image.read, window.tolist(), squaring)
-        tiles.append(Tile(read, seen.shifted(*-window[:2]).scaled(squaring)))
+        tiles.append(BoostingTile(read, seen.shifted(*-window[:2]).scaled(squaring)))
     return tiles
 
 
 def boost(plan: TrainingPlan, config: Config, folder: Path, resume: bool) -> Outcome:
-    weights = _fit(plan, config, folder, resume).state_dict()
-    model, metric = (
-        torch_model(plan.card, weights, torch.device("cpu")),
-        METRICS.build(config.val_evaluator),
-    )
-    metric.know_scenes(plan.dataset.whole_scenes)
-    scenes = plan.dataset.splits["val"]
-    scored(model, scenes, results_on(model, scenes), plan.card.classes, metric)
-    return Outcome(plan.card, weights, metric.report, np.empty(0), 0)
+    return Outcome(_fit(plan, config, folder, resume).state_dict(), None, np.empty(0), 0)
 
 
 def _fit(plan: TrainingPlan, config: Config, folder: Path, resume: bool) -> ORSIm:
     """One class after another. Each finished class is saved, for ``resume``."""
-    classes, recipe, looks = list(plan.card.classes), Recipe(**config.boosting), plan.dataset.looks
+    classes, recipe, infos = (
+        list(plan.card.classes),
+        BoostingOptions(**config.boosting),
+        plan.dataset.infos,
+    )
     if plan.card.preprocessing.band_choice.channels != 3:
         raise InputError("ORSIm reads three bands or one. Choose them with --bands.")
     tiles = [
         tile
         for scene in plan.dataset.splits["train"]
-        for tile in _tiles(scene, plan.card, getattr(looks[scene.image].place, "squaring", (1, 1)))
+        for tile in _tiles(scene, plan.card, getattr(infos[scene.image].place, "squaring", (1, 1)))
     ]
     check_examples(Objects.joined([tile.objects for tile in tiles]), classes)
     model, seed, path = (

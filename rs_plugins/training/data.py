@@ -8,12 +8,12 @@ from pathlib import Path
 from mmengine.config import Config
 
 from rs_plugins.datasets.dataset import Dataset
+from rs_plugins.datasets.inspection import for_training, inspect_images
 from rs_plugins.datasets.reading import read_dataset
-from rs_plugins.datasets.survey import for_training, look_at
 from rs_plugins.engine import configs
 from rs_plugins.errors import InputError
 from rs_plugins.files.findings import Findings
-from rs_plugins.formats.labels.record import LabelledImage, classes_of, spelt_as
+from rs_plugins.formats.labels.record import LabelledImage, classes_of, matching_name
 
 
 def _root_of(config: Config, phase: str, data: Path | None) -> Path:
@@ -62,7 +62,7 @@ def training_data(
         parts[phase] = source.named(phase if split == "trainval" else split, phase == "val")
     known = classes_of(parts["train"])
     for name in _only(config, "train"):
-        if spelt_as(known, name) not in known:
+        if matching_name(known, name) not in known:
             raise InputError(f"The labels have no class {name!r}. Theirs are {', '.join(known)}.")
     splits = {phase: _narrowed(scenes, _only(config, phase)) for phase, scenes in parts.items()}
     splits |= {"test": list(dataset.splits["test"])} if "test" in dataset.splits else {}
@@ -70,7 +70,7 @@ def training_data(
     if not shared:
         dataset = replace(dataset, splits_from="as the config names them")
     dataset = for_training(
-        replace(dataset, looks=look_at(dataset.scenes, findings)), findings, trainval
+        replace(dataset, infos=inspect_images(dataset.scenes, findings)), findings, trainval
     )
     if not classes_of(dataset.splits["train"]):
         raise InputError(f"The labels in {dataset.root} hold no objects to learn.")

@@ -1,7 +1,6 @@
 """Starting from a trained model, for other classes."""
 
 import copy
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,11 +17,11 @@ from rs_plugins.engine.configs import nested_dicts, scope_of, type_of
 from rs_plugins.engine.model_file import stored_card
 from rs_plugins.engine.networks import fitted_config, widen_first_convolution, widened
 from rs_plugins.errors import InputError
-from rs_plugins.formats.labels.record import spelt_as
+from rs_plugins.formats.labels.record import matching_name
 from rs_plugins.inference.card import ModelCard, plain
+from rs_plugins.models.fast.head import SubPixelConv
 from rs_plugins.progress import say
 from rs_plugins.registry import NAMES
-from rs_plugins.training.timm_swap import with_timm_backbone
 
 
 def _network(model: Mapping[str, Any], class_count: int, scope: str) -> nn.Module:
@@ -46,7 +45,7 @@ class StartingPoint:
 
     def with_its_network(self, settings: Config) -> Config:
         """A config's network may have changed since it trained this model. The weights decide."""
-        stored, own = self.card.model, with_timm_backbone(settings).model
+        stored, own = self.card.model, settings.model
         if not _methods(own) or _methods(stored) != _methods(own):
             return settings
         if _network(own, 1, scope_of(settings)).state_dict().keys() <= self.weights.keys():
@@ -54,12 +53,11 @@ class StartingPoint:
         trust.admit(self.card, self.path)
         say(f"The config's network does not fit {self.path}, so that model's own is trained.")
         settings = copy.deepcopy(settings)
-        settings.update(timm_backbone=None)
         settings.model = fitted_config(stored, len(self.card.classes))
         return settings
 
     def filler(self, card: ModelCard) -> Callable[[nn.Module], None]:
-        # What grows with one more class is the classes' own.
+        # The per-class weights are the tensors whose shape changes when a class is added.
         wider = _network(card.model, len(card.classes) + 1, card.scope)
         widen_first_convolution(wider, card.preprocessing.band_choice)
         shapes = {name: tensor.shape for name, tensor in wider.state_dict().items()}
@@ -82,12 +80,13 @@ class _Filler:
     band_names: list[str | None]
 
     def __call__(self, model: nn.Module) -> None:
-        names = [spelt_as(self.old, name) for name in self.new]
+        names = [matching_name(self.old, name) for name in self.new]
         shared = {new: self.old.index(name) for new, name in enumerate(names) if name in self.old}
         weights = dict(self.weights)
         for name, fresh in model.state_dict().items():
             if fresh.shape != self.wider_shapes[name] and name in weights:
-                weights[name] = self._by_class(name, fresh.cpu().clone(), shared)
+                layer = model.get_submodule(name.rpartition(".")[0])
+                weights[name] = self._by_class(name, layer, fresh.cpu().clone(), shared)
             elif (
                 fresh.ndim == 4
                 and name in weights
@@ -97,7 +96,9 @@ class _Filler:
         load_weights(model, weights, self.path)
         say(f"Starting from {self.path}, which knows {len(shared)} of the {len(self.new)} classes.")
 
-    def _by_class(self, name: str, fresh: Tensor, shared: dict[int, int]) -> Tensor:
+    def _by_class(
+        self, name: str, layer: nn.Module, fresh: Tensor, shared: dict[int, int]
+    ) -> Tensor:
         stored, old, new = self.weights[name], len(self.old), len(self.new)
         per_class = self.wider_shapes[name][0] - len(fresh)
         if per_class < 1 or stored.shape != (
@@ -107,8 +108,8 @@ class _Filler:
             return stored
 
         def rows(label: int, count: int) -> Tensor:
-            # Scores run anchor by anchor, but boxes and a cell's quarters class by class.
-            if re.search("reg|quarters", name.rsplit(".", 2)[-2]):
+            # These layers keep each class's outputs together. A convolution's go anchor by anchor.
+            if isinstance(layer, nn.Linear | SubPixelConv):
                 return label * per_class + torch.arange(per_class)
             return label + torch.arange(per_class) * (len(fresh) // per_class - new + count)
 

@@ -1,5 +1,6 @@
 """Every decision that a run takes from its config and its data."""
 
+import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
@@ -8,19 +9,21 @@ from typing import Any
 import numpy as np
 from mmengine.config import Config
 
-from rs_plugins.datasets.dataset import Dataset
+from rs_plugins.datasets.dataset import Dataset, evenly
+from rs_plugins.datasets.inspection import thread_map
 from rs_plugins.engine import configs, stock_pipelines
 from rs_plugins.engine.model_file import card_for, configured_preprocessing
 from rs_plugins.errors import InputError
 from rs_plugins.files.outputs import digest
-from rs_plugins.formats.labels.record import classes_of, spelt_as
-from rs_plugins.geometry.objects import Objects
-from rs_plugins.geometry.shapes import lengths_and_widths
+from rs_plugins.formats.labels.record import LabelKind, LabelledImage, classes_of, matching_name
+from rs_plugins.imagery import radiometry
 from rs_plugins.imagery.bands import Bands, Choice
-from rs_plugins.inference.card import ACCELERATE, BOXES, POINT_SIDE, POINTS, ModelCard
-from rs_plugins.scenes.preprocessing import Preprocessing
-from rs_plugins.training import fitting
-from rs_plugins.training.timm_swap import with_timm_backbone
+from rs_plugins.imagery.pixel_reader import inspect_raster
+from rs_plugins.imagery.radiometry import Radiometry
+from rs_plugins.imagery.raster import open_raster
+from rs_plugins.inference.card import ACCELERATE, ModelCard
+from rs_plugins.inference.tasks import task_of
+from rs_plugins.tiling.preprocessing import Preprocessing
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,8 @@ class TrainingPlan:
     """The model to be, but for what validation adds."""
     view: int | None
     """The side of the training views, where the data chose it."""
-    upright_labels: bool
+    data_is_given: bool
+    """Whether ``--data`` replaces the datasets that the config names."""
     steps: int | None
     """In place of the config's length."""
     device: str
@@ -46,11 +50,11 @@ class TrainingPlan:
     @property
     def fingerprint(self) -> dict[str, dict[str, str]]:
         """For each split, a digest of each image's pixels and labels."""
-        looks = self.dataset.looks
+        infos = self.dataset.infos
         return {
             split: {
                 scene.name: digest(
-                    looks[scene.image].digest,
+                    infos[scene.image].digest,
                     scene.labels.names,
                     scene.labels.objects.quads.round(3).tobytes(),
                     scene.labels.objects.difficult.tobytes(),
@@ -95,39 +99,18 @@ def make_plan(
 
     ``from_labels`` takes the classes from the labels, whatever the config names.
     """
-    settings = with_timm_backbone(settings)
-    train, remarks = dataset.splits["train"], []
+    train, remarks = dataset.splits["train"], list[str]()
     classes = _classes(settings, dataset, from_labels, earlier)
-    squaring = [getattr(dataset.looks[each.image].place, "squaring", 1) for each in train]
+    squaring = [getattr(dataset.infos[each.image].place, "squaring", 1) for each in train]
     images = [each.objects(classes).scaled(by) for each, by in zip(train, squaring, strict=True)]
-    objects = Objects.joined(images)
 
     fields = _pixels(settings, dataset, bands, earlier) | configured_preprocessing(settings, "val")
     card = card_for(settings, ModelCard(classes, preprocessing=Preprocessing(**fields)))
-    if objects.are_points and card.kind == BOXES:
-        raise InputError(
-            "These labels are points, which teach no boxes. Use points_quick.py, or a config that "
-            "counts."
-        )
     view, views = None, configs.parts_in(settings.train_dataloader, "RandomView")
     if settings.get("fit_to_data") and views:
         zoom = earlier.preprocessing.zoom if earlier else None
-        if card.kind == POINTS:
-            fields["zoom"], view = zoom or fitting.zoom_for_points(images), views[0]["size"]
-        else:
-            fields["zoom"], view = fitting.choose_scale(objects, views[0]["size"], zoom)
-    lengths = lengths_and_widths(objects.points)[0] * fields.get("zoom", 1)
-    if view and card.kind == BOXES and (too_long := int((lengths > 1.4 * view).sum())):
-        remarks.append(f"{too_long} objects are too long for a view, and are seldom learnt from.")
-    length = POINT_SIDE if card.kind == POINTS else float(np.percentile(lengths, 99))
-    length = max(length, (earlier and earlier.object_length) or 0)
-    if card.kind in (BOXES, POINTS) and "tile_overlap" not in fields:
-        fields["tile_overlap"] = min(
-            fitting.overlap_for(length), fields.get("tile_size", 2048) // 2
-        )
-
-    upright = fitting.are_upright(objects) and not (earlier and not earlier.upright)
-    resolutions = [each for scene in train if (each := dataset.looks[scene.image].resolution)]
+        fields["zoom"], view = task_of(card).choose_scale(images, views[0]["size"], zoom)
+    resolutions = [each for scene in train if (each := dataset.infos[scene.image].resolution)]
     card = replace(
         card,
         preprocessing=Preprocessing(**fields),
@@ -135,13 +118,30 @@ def make_plan(
         imports=list(dict.fromkeys([*card.imports, *[ACCELERATE] * (amp and device != "cpu")])),
         ground_resolution=statistics.median(resolutions) if resolutions else None,
         score_thresholds=earlier.score_thresholds if earlier else {},
-        upright=card.kind == BOXES and (upright or stock_pipelines.learns_upright_boxes(settings)),
-        nested_classes=fitting.nested_classes(images, classes) if card.kind == BOXES else [],
-        object_length=round(length, 1),
+        object_length=earlier.object_length if earlier else None,
     )
+    card = task_of(card).fitted_to(images, _taught_kind(settings, dataset, earlier))
+    if card.object_length and "tile_overlap" not in fields:
+        # With this overlap, some tile sees each object whole.
+        overlap = int(np.clip(32 * math.ceil((1.1 * card.object_length + 16) / 32), 64, 512))
+        fields["tile_overlap"] = min(overlap, card.preprocessing.tile_size // 2)
+        card = replace(card, preprocessing=Preprocessing(**fields))
+    if view and card.object_length and card.object_length > 1.4 * view:
+        remarks.append("The longest objects do not fit a view, and are seldom learnt from.")
     card.as_data()
     _check_images(card.preprocessing, dataset)
-    return TrainingPlan(settings, dataset, card, view, upright, steps, device, amp, remarks)
+    return TrainingPlan(
+        settings, dataset, card, view, from_labels, steps, device, amp, tuple(remarks)
+    )
+
+
+def _taught_kind(settings: Config, dataset: Dataset, earlier: ModelCard | None) -> LabelKind:
+    """The labels' kind, unless the pipeline or an earlier model of oriented boxes decides it."""
+    kind = dataset.label_kind
+    if kind is not LabelKind.POINTS and stock_pipelines.learns_upright_boxes(settings):
+        return LabelKind.HORIZONTAL
+    stays_oriented = kind is LabelKind.HORIZONTAL and earlier and not earlier.upright
+    return LabelKind.ORIENTED if stays_oriented else kind
 
 
 def _classes(
@@ -150,7 +150,10 @@ def _classes(
     named = [] if from_labels else configs.classes_in(configs.dataset_of(settings, "train"))
     labelled = classes_of([*dataset.splits["train"], *dataset.splits["val"]])
     known = list(earlier.classes) if earlier else []
-    return named or [*known, *(name for name in labelled if spelt_as(known, name) not in known)]
+    return named or [
+        *known,
+        *(name for name in labelled if matching_name(known, name) not in known),
+    ]
 
 
 def _pixels(
@@ -158,15 +161,15 @@ def _pixels(
 ) -> dict[str, Any]:
     """The fields of ``Preprocessing`` that the images decide."""
     train = dataset.splits["train"]
-    looks = [dataset.looks[scene.image] for scene in train]
+    infos = [dataset.infos[scene.image] for scene in train]
     choice = choice or configs.dataset_of(settings, "train").get("bands")
     before = earlier.preprocessing if earlier else None
-    bands = Bands.learnt_from([look.layout for look in looks], choice)
+    bands = Bands.learnt_from([info.layout for info in infos], choice)
     bands = before.band_choice if before and not choice else bands
-    levels = fitting.fit_radiometry(train, bands, before.levels if before else None)
-    resolutions = [look.resolution for look in looks if look.resolution]
+    levels = fit_radiometry(train, bands, before.levels if before else None)
+    resolutions = [info.resolution for info in infos if info.resolution]
     # A few images that state theirs say little about the rest.
-    resolutions = resolutions if 2 * len(resolutions) >= len(looks) else []
+    resolutions = resolutions if 2 * len(resolutions) >= len(infos) else []
     resolutions += (before and before.resolutions) or ()
     return dict(
         bands=bands.numbers,
@@ -180,9 +183,32 @@ def _pixels(
 def _check_images(preprocessing: Preprocessing, dataset: Dataset) -> None:
     """An image that the model would refuse should stop the run now, not at its end."""
     for scene in (*dataset.splits["train"], *dataset.splits["val"]):
-        look = dataset.looks[scene.image]
-        preprocessing.band_choice.chosen(look.layout)
+        info = dataset.infos[scene.image]
+        preprocessing.band_choice.chosen(info.layout)
         try:
-            preprocessing.zoom_for(look.size, look.resolution)
+            preprocessing.zoom_for(info.size, info.resolution)
         except InputError as error:
             raise InputError(f"{scene.image}: {error}") from None
+
+
+_SAMPLED_SCENES = 300
+
+
+def fit_radiometry(
+    scenes: Sequence[LabelledImage], bands: Bands, earlier: Radiometry | None = None
+) -> Radiometry | None:
+    """None where most images are 8-bit. An ``earlier`` model's is kept if it suits them."""
+
+    def spread_of(scene: LabelledImage) -> np.ndarray | None:
+        with open_raster(scene.image_path) as raster:
+            return (
+                inspect_raster(raster, bands.chosen(raster.layout))[1] if raster.is_deep else None
+            )
+
+    sampled = evenly(scenes, _SAMPLED_SCENES)
+    spreads = [each for each in thread_map(spread_of, sampled) if each is not None and each.size]
+    if 2 * len(spreads) <= len(sampled):
+        return None
+    if earlier and earlier.suits(np.hstack(spreads)) and len(earlier.black) == len(spreads[0]):
+        return earlier
+    return radiometry.fitted(spreads)

@@ -1,122 +1,65 @@
-"""Scoring a checkpoint."""
+"""Setting a checkpoint up for scoring, as its config says."""
 
-import json
 import pickle
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import torch
-from mmengine.registry import METRICS, DefaultScope
+from mmengine.config import Config
+from mmengine.registry import METRICS
 
-from rs_plugins.engine.loop import scored
+from rs_plugins.engine.distributed import join_group, torch_device
 from rs_plugins.engine.model_file import read_with_config
-from rs_plugins.engine.processes import chosen_device, join_group
 from rs_plugins.engine.torch_runner import torch_model
 from rs_plugins.files.findings import Findings
-from rs_plugins.files.outputs import refuse_to_replace, staged
-from rs_plugins.formats.labels.record import classes_of, spelt_as
-from rs_plugins.formats.results.pictures import write_pictures
-from rs_plugins.imagery.bands import Choice
-from rs_plugins.inference.outputs import Output
-from rs_plugins.inference.validation import results_on, sources_of
+from rs_plugins.files.outputs import staged
+from rs_plugins.formats.labels.record import LabelledImage
+from rs_plugins.geometry.objects import Objects
+from rs_plugins.inference.batches import ProcessGroup
+from rs_plugins.inference.model import Model
+from rs_plugins.inference.options import Options
+from rs_plugins.inference.scorers import Scorer, WholeScenes
+from rs_plugins.inference.sources import SceneSource
 from rs_plugins.models.common.boxes import as_boxes
+from rs_plugins.training.config import evaluator_of
 from rs_plugins.training.data import test_phase, testing_data
-from rs_plugins.training.engine_config import evaluator_of
-from rs_plugins.training.options import read_config
-from rs_plugins.training.run import dist_settings
-from rs_plugins.training.timm_swap import with_timm_backbone
-
-TEST_METRICS = "test_metrics.json"
+from rs_plugins.training.train import dist_settings
 
 
-def test(
-    config: Path,
+class TestSetup(NamedTuple):
+    model: Model
+    scenes: Sequence[LabelledImage]
+    scorer: Scorer
+    whole_scenes: WholeScenes
+    group: ProcessGroup
+
+
+def set_up_test(
+    settings: Config,
     checkpoint: Path,
     data: Path | None,
-    *,
     labels: Path | None,
     split: str | None,
-    bands: Choice | None,
-    device: str | None,
-    work_dir: Path | None,
-    show_dir: Path | None,
-    out: Path | None,
-    overwrite: bool,
-    options: Mapping[str, Any] | None,
-    launcher: str,
-) -> Any:
-    settings, place, findings = (
-        with_timm_backbone(read_config(config, options)),
-        chosen_device(device),
-        Findings(),
-    )
+    options: Options,
+) -> TestSetup:
+    device, findings = torch_device(options.device), Findings()
     card, weights = read_with_config(checkpoint, settings)
     dataset, scenes = testing_data(settings, data, labels, split, findings)
     findings.log()
     if "boosting" in settings:
         scenes = [scene.only(card.classes) for scene in scenes]
-    team = join_group(launcher, dist_settings(settings, place))
-    with DefaultScope.overwrite_default_scope(card.scope):
-        metric = METRICS.build(evaluator_of(settings, test_phase(settings, data)))
-    model = torch_model(card, weights, place, checkpoint, getattr(metric, "rpn_recall", False))
-    if out or show_dir:
-        model.require_boxes()
-    show_dir = work_dir / show_dir if work_dir and show_dir else show_dir
-    sources = dict(
-        zip((each.name for each in scenes), sources_of(model, scenes, bands), strict=True)
-    )
-    files = [work_dir / TEST_METRICS] if work_dir else []
-    files += [show_dir / f"{name}.png" for name in sources] if show_dir else []
-    files += _detection_files(out, model, sources) if out else []
-    if not overwrite:
-        refuse_to_replace(files, "Choose another place, or pass --overwrite.")
-
-    # Objects of a class that the model does not know count as missed.
-    known = model.classes
-    classes = known + [name for name in classes_of(scenes) if spelt_as(known, name) not in known]
-    metric.know_scenes(dataset.whole_scenes)
-    results = results_on(model, scenes, bands, team, "Testing")
-    scored(model, scenes, results, classes, metric, bands)
-    if team.rank > 0:
-        return None
-    if work_dir:
-        with staged(work_dir) as scratch:
-            (scratch / TEST_METRICS).write_text(
-                json.dumps(metric.report.as_dict(True), indent=2) + "\n"
-            )
-    if out or show_dir:
-        found = {
-            name: each[each.labels < len(known)]
-            for name, each in zip(sources, results, strict=True)
-        }
-        _write_results(model, sources, found, out, show_dir)
-    return metric.report
+    group = join_group(options.launcher, dist_settings(settings, device))
+    metric = METRICS.build(evaluator_of(settings, test_phase(settings, data)))
+    model = torch_model(card, weights, device, checkpoint, metric.needs_proposals)
+    whole_scenes = {**dataset.whole_scenes, **metric.whole_scenes}
+    return TestSetup(replace(model, options=options), scenes, metric.scorer, whole_scenes, group)
 
 
-def _detection_files(out: Path, model: Any, sources: Mapping[str, Any]) -> list[Path]:
-    if out.suffix.lower() in (".pkl", ".pickle"):
-        return [out]
-    return [out / name for name in Output(model.card, out, "dota").files(sources)]
-
-
-def _write_results(
-    model: Any,
-    sources: Mapping[str, Any],
-    found: Mapping[str, Any],
-    out: Path | None,
-    show_dir: Path | None,
+def dump_results(
+    path: Path, sources: Mapping[str, SceneSource], found: Mapping[str, Objects]
 ) -> None:
-    if out and out.suffix.lower() in (".pkl", ".pickle"):
-        _dump(out, sources, found)
-    elif out:
-        Output(model.card, out, "dota").write_all(lambda: staged(out), sources, found)
-    for name, source in sources.items() if show_dir else ():
-        with staged(Path(show_dir or "")) as scratch, source.open() as scene:
-            write_pictures(scratch, name, scene, model.confident(found[name]), model.classes, True)
-
-
-def _dump(path: Path, sources: Mapping[str, Any], found: Mapping[str, Any]) -> None:
     """As MMDetection's ``DumpDetResults``, which its analysis tools read."""
     samples = [
         dict(

@@ -18,7 +18,7 @@ from rs_plugins.formats.labels.record import LabelledImage
 from rs_plugins.geometry.objects import Objects
 from rs_plugins.geometry.shapes import lengths_and_widths
 from rs_plugins.scoring.protocols import Protocol, score
-from rs_plugins.training.options import read_config
+from rs_plugins.training.settings import read_config
 from scripts.accuracy.parts import TRAINING_TIME, clock
 
 RESULT = "result.json"

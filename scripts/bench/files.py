@@ -18,16 +18,16 @@ from rs_plugins.files.findings import Findings
 from rs_plugins.formats.labels import dota, xview
 from rs_plugins.formats.labels.record import Labels
 from rs_plugins.formats.results.detections import Detections, write_detections
-from rs_plugins.formats.results.folders import read_folder
-from rs_plugins.formats.results.pictures import write_png
+from rs_plugins.formats.results.table import read_folder
 from rs_plugins.geometry.objects import Objects
+from rs_plugins.imagery.drawing import write_png
 from rs_plugins.inference.card import ModelCard
 from rs_plugins.inference.model import Model
-from rs_plugins.scenes.merging import merge_folders
-from rs_plugins.scenes.preprocessing import Tiling
-from rs_plugins.scenes.sampling import inside
-from rs_plugins.scenes.tiling import tile_windows
 from rs_plugins.scoring.folders import score_folder
+from rs_plugins.tiling.merging import merge_folders
+from rs_plugins.tiling.plan import tile_windows
+from rs_plugins.tiling.preprocessing import Tiling
+from rs_plugins.tiling.sampling import inside
 from scripts.bench import workloads
 from scripts.bench.timing import Table, measure
 

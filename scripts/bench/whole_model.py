@@ -17,6 +17,7 @@ from mmengine.structures import InstanceData
 from mmrotate.structures import RotatedBoxes
 from torch import Tensor
 
+from rs_plugins import native
 from scripts.bench.timing import Measured, Table, measure
 
 STOCK = "mmrotate::oriented_rcnn/oriented-rcnn-le90_r50_fpn_1x_dota.py"
@@ -69,6 +70,8 @@ def accelerate(table: Table, objects: Tensor, image: np.ndarray) -> None:
     }
     before = [_in_steady_state(call) for call in works.values()]
     import_module("rs_plugins.accelerate")
+    # `accelerate` does this when MMEngine's runner starts, and there is none here.
+    native.keep_freed_memory()
     for (work, call), stock in zip(works.items(), before, strict=True):
         ours = _in_steady_state(call)
         ratio, gap = stock.seconds / ours.seconds, abs(ours.answer / stock.answer - 1)

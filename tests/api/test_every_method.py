@@ -10,7 +10,7 @@ from mmengine.registry import DefaultScope
 from rs_plugins import api
 from rs_plugins.datasets.synthetic import write_dataset
 from rs_plugins.errors import InputError
-from rs_plugins.training.options import read_config
+from rs_plugins.training.settings import read_config
 from tests import stock
 from tests.traps import Touch
 

@@ -10,10 +10,10 @@ import rasterio
 from rs_plugins import api
 from rs_plugins.datasets.reading import read_scenes
 from rs_plugins.errors import InputError
-from rs_plugins.formats.results import pictures as drawing
 from rs_plugins.geometry.objects import Objects
 from rs_plugins.imagery.scene import read_image
-from rs_plugins.inference.sweep import Sweep
+from rs_plugins.inference.tasks.detection import DetectionTask
+from rs_plugins.reports import pictures as drawing
 from rs_plugins.scoring.protocols import score
 from tests.commands import call
 from tests.layouts import NORTH_UP, write_geotiff
@@ -95,7 +95,7 @@ def test_a_shrunk_picture_comes_with_a_close_up(model, mosaic, tmp_path, monkeyp
 @pytest.fixture
 def watched(monkeypatch):
     """The images whose tiles are recorded. It is interrupted at `watched.stop`."""
-    entry = Sweep._entry
+    entry = DetectionTask.journal_entry
 
     def watching(self, tile, result):
         if tile.job.name == watching.stop:
@@ -104,7 +104,7 @@ def watched(monkeypatch):
         return entry(self, tile, result)
 
     watching.seen, watching.stop = [], None
-    monkeypatch.setattr(Sweep, "_entry", watching)
+    monkeypatch.setattr(DetectionTask, "journal_entry", watching)
     return watching
 
 

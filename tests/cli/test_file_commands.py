@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from rs_plugins.formats.labels.dota import CLASSES
-from rs_plugins.formats.results.folders import read_folder
+from rs_plugins.formats.results.table import read_folder
 from rs_plugins.imagery.scene import read_image
 from tests.commands import call, run_command
 from tests.layouts import write_files

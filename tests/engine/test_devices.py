@@ -12,7 +12,7 @@ from rs_plugins.engine.model_file import card_for
 from rs_plugins.engine.torch_runner import TorchRunner
 from rs_plugins.errors import InputError
 from rs_plugins.inference.card import ModelCard
-from rs_plugins.training.options import read_config
+from rs_plugins.training.settings import read_config
 from tests import pretend_gpu, stock
 
 METHODS = ["ape", "best", "fast", "dfsnet", "rfl", "aspdnet"]
@@ -59,7 +59,7 @@ def test_no_tensor_is_left_on_the_cpu(method, device):
             loss = step(model, method, objects=objects)["loss"]
             assert loss.device == device and loss.isfinite()
         tiles = [image for image, _ in stock.crowded_scenes(128)[:2]]
-        assert len(TorchRunner(model.eval(), card, device)(tiles)) == 2
+        assert len(TorchRunner(model.eval(), device)(tiles)) == 2
 
 
 @pytest.mark.parametrize("method", ["best", "fast"])

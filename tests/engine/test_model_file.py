@@ -8,7 +8,7 @@ from tests.traps import Touch
 
 def test_it_holds_only_tensors_and_plain_data(trained):
     content = torch.load(trained.model, weights_only=True)
-    assert content["format_version"] == 2
+    assert content["format_version"] == 3
     assert content["classes"] == ["plane", "ship", "truck"] == list(content["score_thresholds"])
     assert content["ground_resolution"] == 0.5
     assert content["model"]["roi_head"]["num_classes"] == 3

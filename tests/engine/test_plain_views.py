@@ -7,7 +7,7 @@ from mmengine.registry import HOOKS
 
 from rs_plugins import api
 from rs_plugins.datasets.synthetic import write_scene
-from rs_plugins.training.options import read_config
+from rs_plugins.training.settings import read_config
 
 CORNERS = [4, 8, 34, 8, 34, 18, 4, 18]
 

@@ -13,9 +13,9 @@ import pytest
 from rs_plugins import api
 from rs_plugins.errors import InputError
 from rs_plugins.imagery.scene import Scene
-from rs_plugins.inference.running import Team
-from rs_plugins.inference.sources import Opener
-from rs_plugins.inference.sweep import Request
+from rs_plugins.inference.batches import ProcessGroup
+from rs_plugins.inference.sources import SourceOpener
+from rs_plugins.inference.sweep import sweep
 from tests.layouts import write_geotiff
 from tests.runners import FunctionRunner, assert_at, blob_model, bright_blobs, field_of_blobs
 
@@ -49,10 +49,10 @@ def test_a_kill_in_the_middle_of_a_scene_loses_no_tile(tmp_path):
 def test_processes_share_one_scene(tmp_path):
     barrier, values, results = threading.Barrier(2), [None, None], {}
 
-    class Member(Team):
+    class Member(ProcessGroup):
         size = 2
 
-        def gathered(self, value):
+        def all_gather(self, value):
             values[self.rank] = copy.deepcopy(value)
             barrier.wait(20)
             gathered = list(values)
@@ -60,9 +60,9 @@ def test_processes_share_one_scene(tmp_path):
             return gathered
 
     def work(rank):
-        model, team = blob_model(), Member()
-        team.rank, source = rank, Opener(model.card.preprocessing).anything(PIXELS)
-        found, _ = model.process(dict(a=source), lambda job, each: each, Request(team=team))
+        model, group = blob_model(), Member()
+        group.rank, source = rank, SourceOpener(model.card.preprocessing).anything(PIXELS)
+        found, _ = sweep(model, dict(a=source), lambda job, each: each, group=group)
         results[rank] = found["a"], len(model.runner.batches)
 
     with ThreadPoolExecutor(2) as pool:

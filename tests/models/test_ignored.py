@@ -27,7 +27,7 @@ def test_an_ignored_object_is_not_background_and_one_with_no_area_does_no_harm(
     if hasattr(getattr(first_stage, "sampler", None), "num"):
         first_stage.sampler.num = 10**6
 
-    taught = []
+    assigned = []
     for ignoring in (False, True):
         data = stock.batch(box_type, count=1)
         sample = data["data_samples"][0]
@@ -40,5 +40,5 @@ def test_an_ignored_object_is_not_background_and_one_with_no_area_does_no_harm(
         weights.clear()
         losses = model._run_forward(model.data_preprocessor(data, True), "loss")
         assert torch.isfinite(model.parse_losses(losses)[0])
-        taught.append(sum(weights))
-    assert taught[1] <= taught[0] - (len(objects) - 1)
+        assigned.append(sum(weights))
+    assert assigned[1] <= assigned[0] - (len(objects) - 1)

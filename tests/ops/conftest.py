@@ -41,7 +41,7 @@ def device(request, monkeypatch):
     def run(kernel, like, *arguments):
         code = kernels.DTYPE_CODES[like.dtype]
         values = kernels.addresses(arguments)
-        native.call(library, f"rs_cuda_{kernel}", native.Launch(), code, *values)
+        native.call(library, "cuda", kernel, native.Launch(), code, *values)
 
     monkeypatch.setattr(kernels, "run", run)
     monkeypatch.setattr(kernels, "uses_cuda_kernels", lambda tensor: True)

@@ -27,4 +27,6 @@ def test_points_match_as_often_as_any_pairing_can(seed):
     found, truth = np.random.default_rng(seed).uniform(0, 10, (2, 6, 2))
     near = np.linalg.norm(found[:, None] - truth, axis=2) <= 3
     most = max(near[range(6), order].sum() for order in permutations(range(6)))
-    assert matched_points(found, truth, 3).sum() == most
+    partners = matched_points(found, truth, 3)
+    rows = np.flatnonzero(partners >= 0)
+    assert len(set(partners[rows])) == len(rows) == most and near[rows, partners[rows]].all()

@@ -14,10 +14,10 @@ from rs_plugins import api
 from rs_plugins.datasets.reading import read_scenes
 from rs_plugins.datasets.synthetic import write_dataset
 from rs_plugins.engine import configs
-from rs_plugins.engine.transforms import HideIgnored
+from rs_plugins.engine.data.transforms import HideIgnored
 from rs_plugins.errors import InputError
 from rs_plugins.imagery.scene import read_image
-from rs_plugins.training.options import read_config
+from rs_plugins.training.settings import read_config
 from tests import stock
 from tests.commands import call, run_command
 from tests.layouts import write_geotiff

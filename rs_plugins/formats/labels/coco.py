@@ -6,23 +6,31 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from rs_plugins.files.text import Fault, coordinates, shown
-from rs_plugins.formats.labels.record import Collector, class_name, is_flagged
-from rs_plugins.formats.labels.source import GENERATOR, Entry, Format, Source, declared_size
+from rs_plugins.files.text import FormatError, coordinates, shown
+from rs_plugins.formats.labels.label_file import (
+    GENERATOR,
+    ImageRecord,
+    LabelFile,
+    LabelFormat,
+    declared_size,
+)
+from rs_plugins.formats.labels.record import LabelBuilder, class_name, is_flagged
 from rs_plugins.geometry.objects import Objects
 
 
-def _read(source: Source) -> Iterator[Entry]:
+def _read(source: LabelFile) -> Iterator[ImageRecord]:
     content, source.where = source.json, "its images and categories"
     classes = {str(each["id"]): class_name(each["name"]) for each in content["categories"]}
-    found = {str(each["id"]): Collector() for each in content["images"]}
+    found = {str(each["id"]): LabelBuilder() for each in content["images"]}
     if len(found) < len(content["images"]):
-        raise Fault("two images have the same id")
+        raise FormatError("two images have the same id")
     for position, each in enumerate(content.get("annotations") or (), start=1):
         source.where = f"annotation {position}"
         image, category = str(each["image_id"]), str(each["category_id"])
         if image not in found or category not in classes:
-            raise Fault(f"its image {shown(image)} or category {shown(category)} is not listed")
+            raise FormatError(
+                f"its image {shown(image)} or category {shown(category)} is not listed"
+            )
         if isinstance(each.get("segmentation"), dict):
             source.findings.note("Objects given as masks, read as their boxes", source.path)
         _add(found[image], classes[category], each)
@@ -30,10 +38,10 @@ def _read(source: Source) -> Iterator[Entry]:
     source.where = "its images"
     for each in content["images"]:
         size = declared_size(each.get("width"), each.get("height"))
-        yield Entry(found[str(each["id"])].labels(), each["file_name"].strip(), size)
+        yield ImageRecord(found[str(each["id"])].labels(), each["file_name"].strip(), size)
 
 
-def _add(shapes: Collector, name: str, annotation: dict[str, Any]) -> None:
+def _add(shapes: LabelBuilder, name: str, annotation: dict[str, Any]) -> None:
     get = annotation.get
     extras = annotation["attributes"] if isinstance(get("attributes"), dict) else {}
     ignored = any(map(is_flagged, (get("iscrowd"), get("ignore"), get("difficult"))))
@@ -46,13 +54,13 @@ def _add(shapes: Collector, name: str, annotation: dict[str, Any]) -> None:
             coordinates(part) for part in (parts if isinstance(parts[0], list) else [parts])
         ]
         if any(len(outline) % 2 for outline in outlines):
-            raise Fault("its outline has an odd number of coordinates")
+            raise FormatError("its outline has an odd number of coordinates")
         if len(values := [value for outline in outlines for value in outline]) > 4:
             shapes.outline(name, values, ignored)
             return
     box = coordinates(annotation["bbox"])
     if len(box) != 4:
-        raise Fault(
+        raise FormatError(
             f"its bbox has {len(box)} numbers, and tools disagree on what a fifth means. Give "
             "`x, y, width, height`, and an oriented box as a `segmentation` of four corners"
         )
@@ -60,7 +68,7 @@ def _add(shapes: Collector, name: str, annotation: dict[str, Any]) -> None:
     shapes.box(name, (x, y, x + width, y + height), ignored, math.radians(degrees))
 
 
-FORMAT = Format(
+FORMAT = LabelFormat(
     "COCO",
     (".json",),
     lambda source: source.has("images", "categories"),

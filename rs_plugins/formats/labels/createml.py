@@ -3,22 +3,22 @@
 from collections.abc import Iterator
 
 from rs_plugins.files.text import coordinates
-from rs_plugins.formats.labels.record import Collector, class_name
-from rs_plugins.formats.labels.source import Entry, Format, Source
+from rs_plugins.formats.labels.label_file import ImageRecord, LabelFile, LabelFormat
+from rs_plugins.formats.labels.record import LabelBuilder, class_name
 
 
-def _read(source: Source) -> Iterator[Entry]:
+def _read(source: LabelFile) -> Iterator[ImageRecord]:
     for position, image in enumerate(source.json, start=1):
-        source.where, shapes = f"image {position}", Collector()
+        source.where, shapes = f"image {position}", LabelBuilder()
         for each in image["annotations"]:
             box = [each["coordinates"][key] for key in ("x", "y", "width", "height")]
             x, y, width, height = coordinates(box)
             bounds = x - width / 2, y - height / 2, x + width / 2, y + height / 2
             shapes.box(class_name(each["label"]), bounds)
-        yield Entry(shapes.labels(), image["image"].strip())
+        yield ImageRecord(shapes.labels(), image["image"].strip())
 
 
-FORMAT = Format(
+FORMAT = LabelFormat(
     "CreateML",
     (".json",),
     lambda source: source.lists("image", "annotations"),

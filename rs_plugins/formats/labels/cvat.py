@@ -5,12 +5,12 @@ import re
 from collections.abc import Iterator
 from xml.etree.ElementTree import Element
 
-from rs_plugins.files.text import Fault, coordinates
-from rs_plugins.formats.labels.record import Collector, class_name, is_flagged
-from rs_plugins.formats.labels.source import Entry, Format, Source, declared_size
+from rs_plugins.files.text import FormatError, coordinates
+from rs_plugins.formats.labels.label_file import ImageRecord, LabelFile, LabelFormat, declared_size
+from rs_plugins.formats.labels.record import LabelBuilder, class_name, is_flagged
 
 
-def _add(shapes: Collector, shape: Element) -> bool:
+def _add(shapes: LabelBuilder, shape: Element) -> bool:
     def numbers(*keys: str) -> list[float]:
         return coordinates([shape.attrib[key] for key in keys])
 
@@ -35,18 +35,18 @@ def _add(shapes: Collector, shape: Element) -> bool:
     return True
 
 
-def _read(source: Source) -> Iterator[Entry]:
+def _read(source: LabelFile) -> Iterator[ImageRecord]:
     if source.xml.find("track") is not None:
-        raise Fault("it holds the tracks of a video. Export it as `CVAT for images`")
+        raise FormatError("it holds the tracks of a video. Export it as `CVAT for images`")
     for image in source.xml.iterfind("image"):
-        source.where, shapes = f"image {image.get('name', '')[:80]}", Collector()
+        source.where, shapes = f"image {image.get('name', '')[:80]}", LabelBuilder()
         for shape in image:
             if shape.tag != "tag" and not _add(shapes, shape):
-                source.findings.note(f"Shapes of the kind {shape.tag[:20]}, left out", source.path)
+                source.findings.leave_out(f"Shapes of the kind {shape.tag[:20]}", source.path)
         size = declared_size(image.get("width"), image.get("height"))
-        yield Entry(shapes.labels(), image.attrib["name"], size)
+        yield ImageRecord(shapes.labels(), image.attrib["name"], size)
 
 
-FORMAT = Format(
+FORMAT = LabelFormat(
     "CVAT", (".xml",), lambda source: source.xml.tag == "annotations", _read, by_own_name=False
 )

@@ -10,14 +10,15 @@ import numpy as np
 from rs_plugins.errors import InputError
 from rs_plugins.files.text import (
     MAX_COORDINATE,
-    Fault,
+    FormatError,
     coordinates,
     number,
     shown,
     with_spaces,
 )
+from rs_plugins.formats.labels import dota
+from rs_plugins.formats.labels.label_file import ImageRecord, LabelFormat
 from rs_plugins.formats.labels.record import Labels, class_name
-from rs_plugins.formats.labels.source import Entry, Format
 
 _V1 = (
     "plane", "baseball-diamond", "bridge", "ground-track-field", "small-vehicle",
@@ -38,7 +39,7 @@ _TILE_NAME = re.compile(r"(.+?)__(\d{1,9}(?:\.\d{1,20})?)__(\d{1,9})___(\d{1,9})
 _LARGEST_SCALE = 16
 
 
-class Tile(NamedTuple):
+class TileName(NamedTuple):
     """A point of the tile is at ``(point + (left, top)) / scale`` in the scene."""
 
     scene: str
@@ -47,12 +48,14 @@ class Tile(NamedTuple):
     scale: float = 1.0
 
 
-def tile_of(name: str) -> Tile:
+def tile_of(name: str) -> TileName:
     """Read either splitter's tile name. Any other name is that of a whole scene."""
     if not (parts := _TILE_NAME.fullmatch(name)) or not float(parts[2]):
-        return Tile(name)
+        return TileName(name)
     middle = float(parts[2])
-    return Tile(parts[1], int(parts[3]), int(parts[4]), middle if middle <= _LARGEST_SCALE else 1.0)
+    return TileName(
+        parts[1], int(parts[3]), int(parts[4]), middle if middle <= _LARGEST_SCALE else 1.0
+    )
 
 
 def read_resolution(path: Path) -> float | None:
@@ -87,14 +90,14 @@ def parse_labels(text: str, path: Path) -> Labels:
     for line, fields in rows.items():
         try:
             if len(fields) < 9:
-                raise Fault(f"it has {len(fields)} fields, and needs 9 or 10")
+                raise FormatError(f"it has {len(fields)} fields, and needs 9 or 10")
             try:
                 values += map(float, fields[:8])
             except ValueError:
                 coordinates(fields[:8])
             if fields[8] not in endings:
                 endings[fields[8]] = _class_and_flag(fields[8].split())
-        except Fault as cause:
+        except FormatError as cause:
             raise fault(line, cause) from None
 
     quads = np.array(values)
@@ -137,19 +140,19 @@ def _class_and_flag(words: list[str]) -> tuple[str, float | None]:
     flag = number(words[-1]) if len(words) > 1 else None
     if flag is not None:
         if flag not in (0, 1, 2):
-            raise Fault(f"{shown(words[-1])} is not a difficult flag")
+            raise FormatError(f"{shown(words[-1])} is not a difficult flag")
         words.pop()
     if number(words[0]) is not None and not (len(words) == 1 and words[0].isdigit()):
-        raise Fault(f"the number {words[0][:40]} stands where the class should")
+        raise FormatError(f"the number {words[0][:40]} stands where the class should")
     return class_name(" ".join(words)), flag
 
 
 # It comes after YOLO in the table, and its own message says best what is wrong with a line.
-FORMAT = Format(
+FORMAT = LabelFormat(
     "DOTA",
     (".txt",),
     lambda source: True,
-    lambda source: [Entry(parse_labels(source.text, source.path))],
+    lambda source: [ImageRecord(parse_labels(source.text, source.path))],
     silence_is_background=True,
     turned_by_exif=False,
 )
@@ -175,3 +178,16 @@ def write_labels(path: Path, labels: Labels) -> None:
         )
     ]
     path.write_text("".join(lines), encoding="utf-8", newline="\n")
+
+
+_FOLDERS = ("", "labelTxt", "labelTxt-v1.0", "labelTxt-v1.5", "labelTxt-v2.0", "meta")
+
+
+def noted_resolution(image: Path) -> float | None:
+    """Metres a pixel, from the ``gsd:`` line of its label or meta file."""
+    for folder in image.absolute().parents[:3]:
+        for labels in _FOLDERS:
+            path = folder / labels / f"{image.stem}.txt"
+            if path.is_file() and (metres := dota.read_resolution(path)):
+                return metres
+    return None

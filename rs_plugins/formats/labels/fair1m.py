@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 from rs_plugins.files.text import coordinates
 from rs_plugins.formats.labels import voc
-from rs_plugins.formats.labels.record import Collector, class_name
-from rs_plugins.formats.labels.source import Entry, Format, Source
+from rs_plugins.formats.labels.label_file import ImageRecord, LabelFile, LabelFormat
+from rs_plugins.formats.labels.record import LabelBuilder, class_name
 
 
-def _read(source: Source) -> Iterator[Entry]:
-    shapes = Collector()
+def _read(source: LabelFile) -> Iterator[ImageRecord]:
+    shapes = LabelBuilder()
     for position, element in enumerate(source.xml.iter("object"), start=1):
         source.where = f"object {position}"
         values = ",".join(point.text or "" for point in element.iter("point")).split(",")
@@ -17,7 +17,7 @@ def _read(source: Source) -> Iterator[Entry]:
     yield voc.entry(source.xml, shapes)
 
 
-FORMAT = Format(
+FORMAT = LabelFormat(
     "FAIR1M",
     (".xml",),
     lambda source: source.xml.find("objects/object/possibleresult") is not None,

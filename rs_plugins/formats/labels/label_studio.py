@@ -7,9 +7,9 @@ from typing import Any
 from urllib.parse import parse_qs, unquote, urlsplit
 
 from rs_plugins.files.listing import without_image_suffix
-from rs_plugins.files.text import Fault, coordinates
-from rs_plugins.formats.labels.record import DEFAULT_CLASS, Collector, class_name, turned
-from rs_plugins.formats.labels.source import Entry, Format, Source, declared_size
+from rs_plugins.files.text import FormatError, coordinates
+from rs_plugins.formats.labels.label_file import ImageRecord, LabelFile, LabelFormat, declared_size
+from rs_plugins.formats.labels.record import DEFAULT_CLASS, LabelBuilder, class_name, turned
 
 
 def _image_of(data: dict[str, Any]) -> str:
@@ -18,10 +18,10 @@ def _image_of(data: dict[str, Any]) -> str:
         path = parse_qs(address.query).get("d", [unquote(address.path)])[0]
         if without_image_suffix(path) != path:
             return re.sub(r"^.*upload/\d+/[0-9a-f]{8}-", "", path)
-    raise Fault("it names no image")
+    raise FormatError("it names no image")
 
 
-def _add(shapes: Collector, name: str, value: dict[str, Any], size: tuple[float, float]) -> None:
+def _add(shapes: LabelBuilder, name: str, value: dict[str, Any], size: tuple[float, float]) -> None:
     across, down = size[0] / 100, size[1] / 100
     if "points" in value:
         points = map(coordinates, value["points"])
@@ -42,13 +42,13 @@ def _add(shapes: Collector, name: str, value: dict[str, Any], size: tuple[float,
         shapes.outline(name, [x, y])
 
 
-def _read(source: Source) -> Iterator[Entry]:
+def _read(source: LabelFile) -> Iterator[ImageRecord]:
     for position, task in enumerate(source.json, start=1):
         source.where = f"task {position}"
         image = _image_of(task["data"])
         done = [each for each in task["annotations"] if not each.get("was_cancelled")]
         if not done:
-            source.findings.note("Tasks that nobody has finished, left out", image)
+            source.findings.leave_out("Tasks that nobody has finished", image)
             continue
         source.findings.note(
             "Tasks done twice, read by the latest or the truth", image, len(done) > 1
@@ -62,19 +62,19 @@ def _read(source: Source) -> Iterator[Entry]:
                 declared_size(result.get("original_width"), result.get("original_height")) or size
             )
             regions.setdefault(result.get("id", index), {}).update(result.get("value") or {})
-        shapes = Collector()
+        shapes = LabelBuilder()
         for value in regions.values():
             names = [each[0] for key, each in value.items() if key.endswith("labels") and each]
             if "rle" in value:
-                raise Fault("it holds a brush mask. Draw rectangles or polygons")
+                raise FormatError("it holds a brush mask. Draw rectangles or polygons")
             if "x" in value or "points" in value:
                 if size is None:
-                    raise Fault("it gives no original_width and original_height")
+                    raise FormatError("it gives no original_width and original_height")
                 _add(shapes, class_name(names[0]) if names else DEFAULT_CLASS, value, size)
-        yield Entry(shapes.labels(), image, size)
+        yield ImageRecord(shapes.labels(), image, size)
 
 
-FORMAT = Format(
+FORMAT = LabelFormat(
     "Label Studio",
     (".json",),
     lambda source: source.lists("data", "annotations"),

@@ -5,14 +5,20 @@ import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from rs_plugins.files.text import Fault, coordinates, shown
-from rs_plugins.formats.labels.record import Collector, class_name, is_flagged
-from rs_plugins.formats.labels.source import GENERATOR, Entry, Format, Source, declared_size
+from rs_plugins.files.text import FormatError, coordinates, shown
+from rs_plugins.formats.labels.label_file import (
+    GENERATOR,
+    ImageRecord,
+    LabelFile,
+    LabelFormat,
+    declared_size,
+)
+from rs_plugins.formats.labels.record import LabelBuilder, class_name, is_flagged
 from rs_plugins.geometry.objects import Objects
 
 
-def _read(source: Source) -> Iterator[Entry]:
-    content, shapes = source.json, Collector()
+def _read(source: LabelFile) -> Iterator[ImageRecord]:
+    content, shapes = source.json, LabelBuilder()
     for position, shape in enumerate(content["shapes"], start=1):
         source.where = f"shape {position}"
         name, kind = class_name(shape["label"]), str(shape.get("shape_type") or "polygon").lower()
@@ -29,17 +35,17 @@ def _read(source: Source) -> Iterator[Entry]:
             for point in zip(values[::2], values[1::2], strict=True):
                 shapes.outline(name, point, difficult)
         elif kind in ("line", "linestrip"):
-            source.findings.note("Lines, which enclose no object, left out", source.path)
+            source.findings.leave_out("Lines, which enclose no object", source.path)
         elif kind in ("polygon", "rectangle", "rotation", "oriented_rectangle", "point"):
             shapes.outline(name, values, difficult)
         else:
-            raise Fault(f"the kind of shape {shown(kind)} is unknown")
+            raise FormatError(f"the kind of shape {shown(kind)} is unknown")
         shapes.scored(shape.get("score"))
     size = declared_size(content.get("imageWidth"), content.get("imageHeight"))
-    yield Entry(shapes.labels(), str(content.get("imagePath") or "") or None, size)
+    yield ImageRecord(shapes.labels(), str(content.get("imagePath") or "") or None, size)
 
 
-FORMAT = Format(
+FORMAT = LabelFormat(
     "LabelMe or X-AnyLabeling",
     (".json",),
     lambda source: source.has("shapes"),

@@ -14,17 +14,17 @@ from shapely.errors import ShapelyError
 
 from rs_plugins.errors import InputError
 from rs_plugins.files.findings import Findings
-from rs_plugins.files.text import Fault
+from rs_plugins.files.text import FormatError
+from rs_plugins.formats.labels.label_file import GENERATOR, LabelFile, LabelFormat
 from rs_plugins.formats.labels.record import (
     AREA_CLASSES,
     DEFAULT_CLASS,
-    Collector,
+    LabelBuilder,
     Labels,
     class_key,
     class_name,
     is_flagged,
 )
-from rs_plugins.formats.labels.source import GENERATOR, Format, Source
 from rs_plugins.imagery.georeference import LONGITUDE_LATITUDE, Georeference, reprojected
 
 CLASS_FIELDS = ("class", "class_name", "classname", "label", "category", "type", "name")
@@ -68,7 +68,7 @@ class Layer:
             raise InputError(f"{self.path} lies outside its coordinate system.") from None
 
 
-def _geojson(source: Source) -> Layer:
+def _geojson(source: LabelFile) -> Layer:
     content, path = source.json, source.path
     if isinstance(content, dict) and content.get("type") == "Feature":
         content = dict(features=[content])
@@ -135,7 +135,7 @@ def _plainly_named(path: Path) -> Iterator[Path]:
         yield link
 
 
-def read_layers(source: Source) -> Iterator[Layer]:
+def read_layers(source: LabelFile) -> Iterator[Layer]:
     """Each layer of a GeoPackage, or another file's one."""
     path = source.path
     if path.suffix.lower() not in _SIGNATURES:
@@ -198,7 +198,7 @@ def labels_on(
     is_area = np.array([class_key(name) in AREA_CLASSES for name in names], bool)
     labels, used = {}, np.zeros(len(names), bool)
     for image, rows, shapes in shapes_on(layer, places):
-        used[rows], collected = True, Collector()
+        used[rows], collected = True, LabelBuilder()
         for row, shape, outline in zip(rows.tolist(), shapes, outlines_of(shapes), strict=True):
             if isinstance(shape, shapely.MultiPoint):
                 for point in zip(outline[::2], outline[1::2], strict=True):
@@ -215,7 +215,7 @@ def labels_on(
             f"{', '.join(image.stem for image in list(places)[:3])}. Check its coordinate system; "
             "GeoJSON that names none is longitude, then latitude."
         )
-    findings.note("Features that are empty or on no image, left out", layer.path, (~used).sum())
+    findings.leave_out("Features that are empty or on no image", layer.path, (~used).sum())
     return labels
 
 
@@ -234,13 +234,13 @@ def class_names(layer: Layer, default: str, findings: Findings) -> list[str]:
     for position, value in enumerate(values, start=1):
         try:
             names.append(class_name(value))
-        except Fault as fault:
+        except FormatError as fault:
             raise InputError(f"{layer.path}, feature {position}: {fault} in `{field}`.") from None
     return names
 
 
 # Its shapes are placed on images by `labels_on`.
-FORMAT = Format(
+FORMAT = LabelFormat(
     "GeoJSON, GeoPackage or shapefile",
     (".geojson", ".json", *_SIGNATURES),
     lambda source: source.path.suffix.lower() in _SIGNATURES or source.has("features"),

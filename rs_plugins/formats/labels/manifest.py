@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rs_plugins.errors import InputError
-from rs_plugins.files.text import Fault, number, read_text
+from rs_plugins.files.text import FormatError, number, read_text
+from rs_plugins.formats.labels.label_file import GENERATOR, Declared
 from rs_plugins.formats.labels.record import class_name
-from rs_plugins.formats.labels.source import GENERATOR, Declared
 
 MAX_YAML_BYTES = 1 << 20
 SUFFIXES = (".yaml", ".yml", ".data")
@@ -43,7 +43,7 @@ def read_manifest(path: Path) -> Manifest | None:
             raise InputError(f"{path}: its `names` must be a list, or be numbered from 0.")
         try:
             classes = {int(index): class_name(name) for index, name in numbered}
-        except Fault as fault:
+        except FormatError as fault:
             raise InputError(f"{path}, in `names`: {fault}.") from None
     entries: dict[str, list[str]] = {}
     for key, split in _SPLITS.items():
@@ -94,7 +94,7 @@ def read_class_list(path: Path) -> dict[int, str]:
     """A name on each line."""
     try:
         return dict(enumerate(map(class_name, filter(str.strip, read_text(path).split("\n")))))
-    except Fault as fault:
+    except FormatError as fault:
         raise InputError(f"{path}: {fault}.") from None
 
 

@@ -6,11 +6,11 @@ import numpy as np
 
 from rs_plugins.errors import InputError
 from rs_plugins.files.text import check_size, coordinates
+from rs_plugins.formats.labels.label_file import ImageRecord, LabelFile, LabelFormat
 from rs_plugins.formats.labels.record import DEFAULT_CLASS, Labels
-from rs_plugins.formats.labels.source import Entry, Format, Source
 
 
-def _read(source: Source) -> Iterator[Entry]:
+def _read(source: LabelFile) -> Iterator[ImageRecord]:
     from scipy.io import loadmat  # Slow to import, and seldom needed.
 
     check_size(source.path)
@@ -26,10 +26,10 @@ def _read(source: Source) -> Iterator[Entry]:
             f"{source.path} cannot be read. It must be a MATLAB 5 to 7 file with x, y rows in "
             "`center` or `image_info`."
         ) from None
-    yield Entry(Labels.of(np.tile(points, 4), [DEFAULT_CLASS] * len(points)))
+    yield ImageRecord(Labels.of(np.tile(points, 4), [DEFAULT_CLASS] * len(points)))
 
 
-FORMAT = Format(
+FORMAT = LabelFormat(
     "points in a .mat file",
     (".mat",),
     lambda source: True,

@@ -1,5 +1,6 @@
 """The record that every label reader gives."""
 
+import enum
 import functools
 import math
 import re
@@ -14,7 +15,7 @@ import shapely
 from numpy.typing import ArrayLike
 
 from rs_plugins.errors import InputError
-from rs_plugins.files.text import Fault, number, shown
+from rs_plugins.files.text import FormatError, number, shown
 from rs_plugins.geometry.objects import Objects
 from rs_plugins.geometry.shapes import smallest_rectangles
 
@@ -30,7 +31,7 @@ def class_key(name: str) -> str:
     return re.sub(r"(?<=\w)[ _-]+(?=\w)", " ", name.replace("_", " ").casefold())
 
 
-def spelt_as(known: Sequence[str], name: str) -> str:
+def matching_name(known: Sequence[str], name: str) -> str:
     """``name`` as it is spelt in ``known``, if it is there."""
     if name in known:
         return name
@@ -48,11 +49,11 @@ def class_name(value: Any) -> str:
 def _tidy_name(text: str) -> str:
     name = " ".join(text.split())
     if not name:
-        raise Fault("it has no class name")
+        raise FormatError("it has no class name")
     if re.search(r"[\x00-\x1f\ud800-\udfff]", name):
-        raise Fault(f"the class {shown(name)} holds a control character")
+        raise FormatError(f"the class {shown(name)} holds a control character")
     if len(name) > MAX_CLASS_NAME:
-        raise Fault(f"the class {shown(name)} is over {MAX_CLASS_NAME} characters long")
+        raise FormatError(f"the class {shown(name)} is over {MAX_CLASS_NAME} characters long")
     return name
 
 
@@ -143,7 +144,7 @@ class Labels:
         return part if self.holes is None else part - self.holes
 
 
-class Collector:
+class LabelBuilder:
     """Gathers one image's shapes, as plain numbers until the end."""
 
     def __init__(self) -> None:
@@ -158,7 +159,7 @@ class Collector:
     def outline(self, name: str, values: Sequence[float], difficult: bool = False) -> None:
         """x, y, x, y and so on. Four corners are kept, and more become their smallest rectangle."""
         if len(values) % 2 or not values:
-            raise Fault(f"its outline has {len(values)} coordinates")
+            raise FormatError(f"its outline has {len(values)} coordinates")
         if len(values) == 10 and values[:2] == values[8:]:
             values = values[:8]
         if len(values) > 8 and class_key(name) in AREA_CLASSES:
@@ -189,7 +190,7 @@ class Collector:
 
     def hole(self, values: Sequence[float]) -> None:
         if len(values) % 2 or len(values) < 6:
-            raise Fault(f"its outline has {len(values)} coordinates")
+            raise FormatError(f"its outline has {len(values)} coordinates")
         self._holes.append(shapely.Polygon(np.reshape(values, (-1, 2))))
 
     def labels(self) -> Labels:
@@ -233,13 +234,13 @@ class LabelledImage:
     def only(self, classes: Sequence[str]) -> "LabelledImage":
         """Without the objects of other classes."""
         wanted = np.array(
-            [spelt_as(classes, name) in classes for name in self.labels.classes], bool
+            [matching_name(classes, name) in classes for name in self.labels.classes], bool
         )
         return replace(self, labels=self.labels.of_rows(wanted[self.labels.objects.labels]))
 
     def objects(self, classes: Sequence[str]) -> Objects:
         """The objects, with labels that index ``classes``, however those are spelt."""
-        names = [spelt_as(classes, name) for name in self.labels.classes]
+        names = [matching_name(classes, name) for name in self.labels.classes]
         for name in names:
             if name not in classes:
                 raise InputError(
@@ -256,3 +257,20 @@ def classes_of(scenes: Iterable[LabelledImage]) -> list[str]:
         for name in scene.labels.classes:
             uses.setdefault(class_key(name), Counter())[name] += 1
     return sorted(max(sorted(each)[::-1], key=each.__getitem__) for each in uses.values())
+
+
+class LabelKind(enum.Enum):
+    """What the labels are. What a model gives is its ``Task``, which may differ."""
+
+    ORIENTED = "oriented boxes"
+    HORIZONTAL = "horizontal boxes"
+    POINTS = "points"
+
+
+def label_kind(scenes: Iterable[LabelledImage]) -> LabelKind:
+    objects = Objects.joined([scene.labels.objects for scene in scenes])
+    if objects.are_points:
+        return LabelKind.POINTS
+    sides = np.abs(objects.points - np.roll(objects.points, 1, axis=1))
+    is_slanted = sides.min(axis=2) > 0.01 * sides.max(axis=2) + 1e-6
+    return LabelKind.HORIZONTAL if len(objects) and not is_slanted.any() else LabelKind.ORIENTED

@@ -1,7 +1,7 @@
 """The label formats. The first that recognises a file reads it."""
 
 from rs_plugins.errors import InputError
-from rs_plugins.files.text import Fault
+from rs_plugins.files.text import FormatError
 from rs_plugins.formats.labels import (
     aihub,
     coco,
@@ -20,7 +20,7 @@ from rs_plugins.formats.labels import (
     xview,
     yolo,
 )
-from rs_plugins.formats.labels.source import Entry, Format, Source
+from rs_plugins.formats.labels.label_file import ImageRecord, LabelFile, LabelFormat
 
 FORMATS = (
     yolo.FORMAT,
@@ -45,23 +45,23 @@ SUFFIXES = frozenset(suffix for each in FORMATS for suffix in each.suffixes)
 KNOWN = f"The formats that we read are: {'; '.join(each.name for each in FORMATS)}."
 
 
-def format_of(source: Source) -> Format | None:
+def format_of(source: LabelFile) -> LabelFormat | None:
     suffix = source.path.suffix.lower()
     return next(
         (each for each in FORMATS if suffix in each.suffixes and each.recognises(source)), None
     )
 
 
-def unknown(source: Source) -> InputError:
+def unknown(source: LabelFile) -> InputError:
     return InputError(f"{source.path} is in no label format that we know. {KNOWN}")
 
 
-def read(kind: Format, source: Source) -> list[Entry]:
+def read(kind: LabelFormat, source: LabelFile) -> list[ImageRecord]:
     try:
         return list(kind.read(source))
     except InputError:
         raise
-    except Fault as fault:
+    except FormatError as fault:
         cause = str(fault)
     except KeyError as missing:
         cause = f"{str(missing)[:40]} is missing. Export it again"

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from rs_plugins.errors import InputError
-from rs_plugins.files.text import Fault, coordinates, number
-from rs_plugins.formats.labels.record import DEFAULT_CLASS, Collector, class_name, is_flagged
-from rs_plugins.formats.labels.source import Entry, Format, Source, declared_size
+from rs_plugins.files.text import FormatError, coordinates, number
+from rs_plugins.formats.labels.label_file import ImageRecord, LabelFile, LabelFormat, declared_size
+from rs_plugins.formats.labels.record import DEFAULT_CLASS, LabelBuilder, class_name, is_flagged
 
 # By a header's letters and digits. The first that is there wins.
 _COLUMNS = dict(
@@ -47,7 +47,7 @@ class Header(NamedTuple):
     length: int
 
 
-def _rows(text: str, separator: str, source: Source) -> Iterator[tuple[int, list[str]]]:
+def _rows(text: str, separator: str, source: LabelFile) -> Iterator[tuple[int, list[str]]]:
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
     try:
         for row in reader:
@@ -59,7 +59,7 @@ def _rows(text: str, separator: str, source: Source) -> Iterator[tuple[int, list
         ) from None
 
 
-def _header(source: Source) -> Header | None:
+def _header(source: LabelFile) -> Header | None:
     start = source.text.lstrip("\n")[:4096]
     blank_lines = len(source.text) - len(source.text.lstrip("\n"))
     for separator in _SEPARATORS:
@@ -77,13 +77,15 @@ def _header(source: Source) -> Header | None:
     return None
 
 
-def _bare_header(source: Source) -> Header:
+def _bare_header(source: LabelFile) -> Header:
     """With no header, the columns are x, y and perhaps a class."""
     first = source.text.strip().partition("\n")[0]
     separator = next((mark for mark in _SEPARATORS if mark in first), " ")
     _, row = next(_rows(first, separator, source), (0, ["", ""]))
     if len(row) > 3 or (len(row) == 3 and number(row[2]) is not None):
-        raise Fault(f"it needs a header, since its numbers may mean several things. {_EXPECTED}")
+        raise FormatError(
+            f"it needs a header, since its numbers may mean several things. {_EXPECTED}"
+        )
     columns = dict(zip(("x", "y", "label"), range(max(2, len(row))), strict=False))
     return Header(separator, columns, ("x", "y"), 0, len(columns))
 
@@ -92,7 +94,7 @@ def _numbers(cells: list[str]) -> list[float]:
     if "," not in "".join(cells):
         return coordinates(cells)
     if unclear := next(filter(_THOUSANDS.fullmatch, cells), None):
-        raise Fault(f"the comma in {unclear} may mark thousands or decimals")
+        raise FormatError(f"the comma in {unclear} may mark thousands or decimals")
     # Any other comma that is still in a field is a decimal one.
     return coordinates([cell.replace(",", ".") for cell in cells])
 
@@ -102,38 +104,40 @@ def _unescaped(cell: str) -> str:
     return cell[1:] if cell[:2] in ("'=", "'+", "'-", "'@") else cell
 
 
-def _adder(header: Header) -> Callable[[Collector, str, list[float], bool], None]:
+def _adder(header: Header) -> Callable[[LabelBuilder, str, list[float], bool], None]:
     if header.shape == _SHAPES[3]:
-        raise Fault(
+        raise FormatError(
             "x, y, width and height are boxes, but x and y may be a corner or the centre. For a "
             "corner, call them xmin and ymin; or else give xmin, ymin, xmax and ymax"
         )
     if "angle" in header.columns and len(header.shape) == 4:
-        raise Fault("its angle may be in degrees or in radians. Give the corners, as x1 to y4")
+        raise FormatError(
+            "its angle may be in degrees or in radians. Give the corners, as x1 to y4"
+        )
     if header.shape == _SHAPES[2]:
         return lambda shapes, name, box, flag: shapes.box(
             name, (*box[:2], box[0] + box[2], box[1] + box[3]), flag
         )
-    return Collector.box if header.shape == _BOUNDS else Collector.outline
+    return LabelBuilder.box if header.shape == _BOUNDS else LabelBuilder.outline
 
 
-def _read(source: Source) -> Iterator[Entry]:
+def _read(source: LabelFile) -> Iterator[ImageRecord]:
     header = _header(source) or _bare_header(source)
     columns, add = header.columns, _adder(header)
     places = [columns[key] for key in header.shape]
     image, label, flag, score = map(columns.get, ("image", "label", "difficult", "score"))
     sized = header.shape in _SHAPES[:2] and columns.keys() >= set(_SIDES)
-    found: dict[str | None, Collector] = {} if image is not None else {None: Collector()}
+    found: dict[str | None, LabelBuilder] = {} if image is not None else {None: LabelBuilder()}
     sizes, largest = {}, 0.0
     for line, row in _rows(source.text, header.separator, source):
         if line <= header.line:
             continue
         source.where = f"line {line}"
         if any(row[header.length :]) or len(row) <= max(*places, image or 0, label or 0):
-            raise Fault(f"it has {len(row)} fields. {_EXPECTED}")
+            raise FormatError(f"it has {len(row)} fields. {_EXPECTED}")
         row += [""] * (header.length - len(row))
         name = None if image is None else _unescaped(row[image])
-        shapes = found.get(name) or found.setdefault(name, Collector())
+        shapes = found.get(name) or found.setdefault(name, LabelBuilder())
         cells = [row[place] for place in places]
         values = _numbers(cells) if any(cells) or image is None else [0.0] * 4
         # A row with no box, or with zeros, lists an image that shows nothing.
@@ -148,26 +152,26 @@ def _read(source: Source) -> Iterator[Entry]:
                 sizes[name] = size if header.shape == _BOUNDS else None
     source.where = ""
     if 0 < largest <= 1 and len(places) > 2:
-        raise Fault("its boxes are shares of the image. Give them in pixels")
+        raise FormatError("its boxes are shares of the image. Give them in pixels")
     for name, shapes in found.items():
-        yield Entry(shapes.labels(), name, sizes.get(name))
+        yield ImageRecord(shapes.labels(), name, sizes.get(name))
 
 
-def _has_boxes(source: Source) -> bool:
+def _has_boxes(source: LabelFile) -> bool:
     return bool((header := _header(source)) and len(header.shape) > 2)
 
 
-def _has_points(source: Source) -> bool:
+def _has_points(source: LabelFile) -> bool:
     """With no header, a file must be named as its image is, and start with a number."""
     start = source.text.strip()[:1]
     return bool(_header(source) or (source.shown_size and start in '-+.0123456789"'))
 
 
-def _has_scores(source: Source) -> bool:
+def _has_scores(source: LabelFile) -> bool:
     return bool((header := _header(source)) and "score" in header.columns)
 
 
-BOXES = Format("boxes in a CSV", (".csv",), _has_boxes, _read, False, is_predicted=_has_scores)
-POINTS = Format(
+BOXES = LabelFormat("boxes in a CSV", (".csv",), _has_boxes, _read, False, is_predicted=_has_scores)
+POINTS = LabelFormat(
     "points in a CSV", (".csv",), _has_points, _read, False, True, is_predicted=_has_scores
 )

@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterator
 from xml.etree.ElementTree import Element
 
-from rs_plugins.files.text import Fault, coordinates
-from rs_plugins.formats.labels.record import Collector, class_name, is_flagged
-from rs_plugins.formats.labels.source import Entry, Format, Source, declared_size
+from rs_plugins.files.text import FormatError, coordinates
+from rs_plugins.formats.labels.label_file import ImageRecord, LabelFile, LabelFormat, declared_size
+from rs_plugins.formats.labels.record import LabelBuilder, class_name, is_flagged
 
 _DIOR_CORNERS = [
     f"{axis}_{corner}"
@@ -18,21 +18,21 @@ _DIOR_CORNERS = [
 def numbers(element: Element, *tags: str) -> list[float]:
     texts = list(map(element.findtext, tags))
     if None in texts:
-        raise Fault(f"it has no <{tags[texts.index(None)]}>")
+        raise FormatError(f"it has no <{tags[texts.index(None)]}>")
     return coordinates(texts)
 
 
-def add_turned(shapes: Collector, name: str, box: list[float], difficult: bool) -> None:
+def add_turned(shapes: LabelBuilder, name: str, box: list[float], difficult: bool) -> None:
     x, y, width, height, angle = box
     if abs(angle) > 2 * math.pi + 1e-3:
-        raise Fault(f"its angle is {angle:g}, and must be in radians")
+        raise FormatError(f"its angle is {angle:g}, and must be in radians")
     bounds = x - width / 2, y - height / 2, x + width / 2, y + height / 2
     shapes.box(name, bounds, difficult, angle)
 
 
-def entry(root: Element, shapes: Collector) -> Entry:
+def entry(root: Element, shapes: LabelBuilder) -> ImageRecord:
     size = declared_size(root.findtext("size/width"), root.findtext("size/height"))
-    return Entry(shapes.labels(), (root.findtext("filename") or "").strip() or None, size)
+    return ImageRecord(shapes.labels(), (root.findtext("filename") or "").strip() or None, size)
 
 
 def _cvat_rotation(element: Element) -> float:
@@ -42,7 +42,7 @@ def _cvat_rotation(element: Element) -> float:
     return 0
 
 
-def _add(shapes: Collector, element: Element) -> None:
+def _add(shapes: LabelBuilder, element: Element) -> None:
     name, difficult = (
         class_name(element.findtext("name")),
         is_flagged(element.findtext("difficult")),
@@ -63,18 +63,18 @@ def _add(shapes: Collector, element: Element) -> None:
     elif (point := element.find("point")) is not None:
         shapes.outline(name, numbers(point, "x", "y"), difficult)
     else:
-        raise Fault("it has no <robndbox>, <polygon> or <bndbox>")
+        raise FormatError("it has no <robndbox>, <polygon> or <bndbox>")
 
 
-def _read(source: Source) -> Iterator[Entry]:
-    shapes = Collector()
+def _read(source: LabelFile) -> Iterator[ImageRecord]:
+    shapes = LabelBuilder()
     for position, element in enumerate(source.xml.iter("object"), start=1):
         source.where = f"object {position}"
         _add(shapes, element)
     yield entry(source.xml, shapes)
 
 
-FORMAT = Format(
+FORMAT = LabelFormat(
     "VOC, DIOR-R, roLabelImg or DroneVehicle",
     (".xml",),
     lambda source: source.xml.tag == "annotation",

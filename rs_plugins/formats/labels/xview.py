@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from rs_plugins.files.text import Fault, coordinates, parse_json, shown
+from rs_plugins.files.text import FormatError, coordinates, parse_json, shown
+from rs_plugins.formats.labels.label_file import ImageRecord, LabelFile, LabelFormat
 from rs_plugins.formats.labels.record import Labels
-from rs_plugins.formats.labels.source import Entry, Format, Source
 from rs_plugins.geometry.shapes import upright_quads
 
 CLASSES = {
@@ -54,32 +54,32 @@ def _slim(entry: dict[str, Any]) -> Any:
     return entry["properties"] if isinstance(entry.get("properties"), tuple) else entry
 
 
-def _read(source: Source) -> Iterator[Entry]:
+def _read(source: LabelFile) -> Iterator[ImageRecord]:
     content = parse_json(source.text, source.path, object_hook=_slim)
     images: dict[str, tuple[list[float], list[str]]] = {}
     for position, feature in enumerate(content["features"], start=1):
         source.where = f"feature {position}"
         if not isinstance(feature, tuple) or not isinstance(feature[0], str):
-            raise Fault("it needs the properties image_id, type_id and bounds_imcoords")
+            raise FormatError("it needs the properties image_id, type_id and bounds_imcoords")
         image, type_id, bounds = feature
         boxes, names = images.setdefault(image, ([], []))
         if (type_id := coordinates([type_id])[0]) in STRAY_IDS:
-            source.findings.note(f"Objects with the stray id {type_id:g}, left out", image)
+            source.findings.leave_out(f"Objects with the stray id {type_id:g}", image)
         elif type_id not in CLASSES:
-            raise Fault(f"{type_id:g} is not one of xView's type ids")
+            raise FormatError(f"{type_id:g} is not one of xView's type ids")
         elif not bounds:
-            source.findings.note("Objects with no box, left out", image)
+            source.findings.leave_out("Objects with no box", image)
         else:
             box = coordinates(bounds.split(",") if isinstance(bounds, str) else bounds)
             if len(box) != 4:
-                raise Fault(f"{shown(bounds)} is not xmin,ymin,xmax,ymax")
+                raise FormatError(f"{shown(bounds)} is not xmin,ymin,xmax,ymax")
             boxes += box
             names.append(CLASSES[int(type_id)])
     for image, (boxes, names) in images.items():
-        yield Entry(Labels.of(box_quads(boxes), names), image)
+        yield ImageRecord(Labels.of(box_quads(boxes), names), image)
 
 
-FORMAT = Format(
+FORMAT = LabelFormat(
     "xView",
     (".geojson", ".json"),
     lambda source: '"bounds_imcoords"' in source.text,

@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from rs_plugins.errors import InputError
-from rs_plugins.files.text import Fault, coordinates, number, with_spaces
-from rs_plugins.formats.labels.record import Collector
-from rs_plugins.formats.labels.source import Entry, Format, Source
+from rs_plugins.files.text import FormatError, coordinates, number, with_spaces
+from rs_plugins.formats.labels.label_file import ImageRecord, LabelFile, LabelFormat
+from rs_plugins.formats.labels.record import LabelBuilder
 from rs_plugins.geometry.objects import Objects
 
 SCORES = "scores"
@@ -30,7 +30,7 @@ def rows_of(text: str) -> list[tuple[int, list[str]]]:
     return rows[titles:]
 
 
-def _recognises(source: Source) -> bool:
+def _recognises(source: LabelFile) -> bool:
     """By the first object. A DOTA line whose class is a number differs only in its range."""
     rows = rows_of(source.text.lstrip()[:2000])
     values = [number(field) for field in rows[0][1]] if rows else [None]
@@ -45,14 +45,14 @@ def _is_pose(values: list[float]) -> bool:
     return len(values) > 6 and len(values) % 3 == 1 and 2 in flags and set(flags) <= {0, 1, 2}
 
 
-def _read(source: Source) -> Iterator[Entry]:
+def _read(source: LabelFile) -> Iterator[ImageRecord]:
     """Oriented boxes, horizontal boxes, outlines, or the boxes of poses."""
     if source.shown_size is None:
         raise InputError(
             f"{source.path} is in YOLO's format, which needs the image for its size. "
             "Name the folder that holds both."
         )
-    (width, height), names, shapes = source.shown_size(), source.declared.names, Collector()
+    (width, height), names, shapes = source.shown_size(), source.declared.names, LabelBuilder()
     if names is None:
         source.findings.note("YOLO files whose classes no YAML or names file gives", source.path)
     for line, fields in rows_of(source.text):
@@ -61,11 +61,13 @@ def _read(source: Source) -> Iterator[Entry]:
         if len(values) == 4 + source.declared.keypoints or _is_pose(values):
             values = values[:4]
         if len(values) < 4 or len(values) % 2 or (source.declared.keypoints and len(values) > 4):
-            raise Fault(f"it has {len(fields)} fields. {_EXPECTED}")
+            raise FormatError(f"it has {len(fields)} fields. {_EXPECTED}")
         if max(values) > _MAX_SHARE or min(values) < -_MAX_SHARE:
-            raise Fault(f"{max(values, key=abs):g} is not a share of the image's side. {_EXPECTED}")
+            raise FormatError(
+                f"{max(values, key=abs):g} is not a share of the image's side. {_EXPECTED}"
+            )
         if not index.is_integer() or index < 0 or (names and index not in names):
-            raise Fault(f"no class has the number {index:g}")
+            raise FormatError(f"no class has the number {index:g}")
         name = names[int(index)] if names else str(int(index))
         values[::2] = [value * width for value in values[::2]]
         values[1::2] = [value * height for value in values[1::2]]
@@ -74,10 +76,10 @@ def _read(source: Source) -> Iterator[Entry]:
             shapes.box(name, (x - across / 2, y - down / 2, x + across / 2, y + down / 2))
         else:
             shapes.outline(name, values)
-    yield Entry(shapes.labels(), size=(width, height))
+    yield ImageRecord(shapes.labels(), size=(width, height))
 
 
-FORMAT = Format("YOLO", (".txt",), _recognises, _read, silence_is_background=True)
+FORMAT = LabelFormat("YOLO", (".txt",), _recognises, _read, silence_is_background=True)
 
 
 def write(path: Path, objects: Objects, size: Sequence[int]) -> None:

@@ -12,12 +12,8 @@ import rasterio
 from rasterio.errors import RasterioIOError
 
 from rs_plugins.formats.results.layers import as_text, write_layer
-from rs_plugins.formats.results.pictures import with_texts
 from rs_plugins.geometry.objects import Objects
 from rs_plugins.imagery.georeference import Georeference
-from rs_plugins.imagery.scene import Scene, resized, zoomed_size
-
-MAX_HEAT_MAP_SIDE = 2048
 
 
 def write_counts(
@@ -111,44 +107,3 @@ def _holds(path: Path, sums: Sequence[tuple[Any, float]]) -> bool:
             return np.allclose(list(stored), [total for _, total in sums], rtol=1e-9)
     except RasterioIOError:
         return False
-
-
-class HeatMap:
-    """All classes together, over the scene, at a size that can be looked at."""
-
-    def __init__(self, scene: Scene, cell: np.ndarray, shape: Sequence[int]) -> None:
-        self.scene, self.zoom = scene, min(1, MAX_HEAT_MAP_SIDE / max(scene.width, scene.height))
-        # Cells too small to see are added up.
-        self.block = max(1, round(4 / (cell.min() * self.zoom)))
-        self.sides = cell * self.block * self.zoom
-        self.sums = np.zeros([-(-cells // self.block) for cells in shape], np.float32)
-
-    def add(self, row: int, column: int, density: np.ndarray) -> None:
-        total = density.sum(axis=0)
-        rows, columns = np.nonzero(total)
-        np.add.at(
-            self.sums,
-            ((rows + row) // self.block, (columns + column) // self.block),
-            total[rows, columns],
-        )
-
-    def picture(self, counts: np.ndarray, classes: Sequence[str]) -> np.ndarray:
-        import cv2
-
-        width, height = zoomed_size(self.scene.whole, self.zoom)
-        smooth = cv2.GaussianBlur(self.sums, (0, 0), 0.7)
-        size = np.ceil(self.sides * smooth.shape[::-1]).astype(int) + 1
-        heat = resized(smooth, size.tolist())[:height, :width]
-        # The floor keeps an empty scene's noise from glowing.
-        heat = (heat / max(heat.max(), 0.02)) ** 0.7
-        colours = cv2.applyColorMap((255 * heat).astype(np.uint8), cv2.COLORMAP_INFERNO)[..., ::-1]
-        opacity = (3 * heat).clip(max=0.85)[..., None]
-        image = (
-            0.8 * self.scene.picture(zoom=self.zoom) * (1 - opacity) + colours * opacity
-        ).astype(np.uint8)
-        lines = [
-            f"{name}: {count:.1f}"
-            for name, count in zip(classes, counts, strict=True)
-            if count >= 0.5
-        ]
-        return with_texts(image, [(None, line, (255, 255, 255)) for line in lines])

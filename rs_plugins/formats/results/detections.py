@@ -15,7 +15,7 @@ from rs_plugins.errors import InputError
 from rs_plugins.files.listing import without_image_suffix
 from rs_plugins.files.outputs import safe_file_name
 from rs_plugins.files.text import MAX_COORDINATE, number, read_text, shown, with_spaces
-from rs_plugins.formats.labels.record import spelt_as
+from rs_plugins.formats.labels.record import matching_name
 from rs_plugins.geometry.objects import Objects
 from rs_plugins.geometry.shapes import upright_quads
 
@@ -55,9 +55,9 @@ class Detections:
         """Labelled by ``known``, in whatever letter case, and then by its own other classes."""
         classes = list(known)
         for name in self.classes:
-            if spelt_as(classes, name) not in classes:
+            if matching_name(classes, name) not in classes:
                 classes.append(name)
-        own = [spelt_as(classes, name) for name in self.classes]
+        own = [matching_name(classes, name) for name in self.classes]
         return replace(self, objects=self.objects.relabelled(own, classes), classes=classes)
 
 

@@ -11,9 +11,9 @@ import orjson
 import shapely
 from shapely.affinity import translate
 
-from rs_plugins.formats.labels.source import GENERATOR
+from rs_plugins.formats.labels.label_file import GENERATOR
 from rs_plugins.geometry.objects import Objects
-from rs_plugins.geometry.shapes import signed_areas, untangled
+from rs_plugins.geometry.shapes import clockwise_corners, signed_areas
 from rs_plugins.imagery.georeference import Georeference, ellipsoid, reprojected
 
 # About a millimetre.
@@ -26,7 +26,7 @@ Parts = Sequence[tuple[Objects, Georeference]]
 
 def ground_measures(objects: Objects, place: Georeference) -> dict[str, np.ndarray]:
     """Length and width on the ellipsoid, and the long axis's bearing from true north, 0 to 180."""
-    points = untangled(objects.points)
+    points = clockwise_corners(objects.points)
     middles = place.to_degrees((points + np.roll(points, -1, axis=1)) / 2)
     bearings, _, spans = map(
         np.array,
@@ -60,7 +60,7 @@ def on_map(parts: Parts, classes: Sequence[str]) -> tuple[np.ndarray, dict[str, 
     """shapely's shapes, in the coordinate system of the first scene, and their fields."""
     corners = np.concatenate(
         [
-            reprojected(place.to_map(untangled(objects.points)), place.crs, parts[0][1].crs)
+            reprojected(place.to_map(clockwise_corners(objects.points)), place.crs, parts[0][1].crs)
             for objects, place in parts
         ]
     )
@@ -78,7 +78,9 @@ def _rings(corners: np.ndarray) -> np.ndarray:
 
 def write_geojson(path: Path, parts: Parts, classes: Sequence[str]) -> None:
     """RFC 7946."""
-    corners = np.concatenate([place.to_degrees(untangled(each.points)) for each, place in parts])
+    corners = np.concatenate(
+        [place.to_degrees(clockwise_corners(each.points)) for each, place in parts]
+    )
     # Longitudes run on past 180 within an object, and the object starts west of it.
     longitudes = np.unwrap(corners[..., 0], period=360)
     west = longitudes.min(axis=1, keepdims=True, initial=np.inf)

@@ -8,7 +8,7 @@ import numpy as np
 from rs_plugins.errors import InputError
 from rs_plugins.files.listing import unique_names, without_image_suffix
 from rs_plugins.files.text import read_text
-from rs_plugins.formats.labels.record import spelt_as
+from rs_plugins.formats.labels.record import matching_name
 from rs_plugins.formats.labels.xview import CLASSES, STRAY_IDS, box_quads
 from rs_plugins.formats.results.detections import Detections, parse_table
 from rs_plugins.geometry.objects import Objects
@@ -20,9 +20,9 @@ def type_ids(classes: Sequence[str]) -> np.ndarray:
     """Of classes called by xView's names or by its numbers."""
     ids = {key: type_id for type_id, name in CLASSES.items() for key in (name, str(type_id))}
     for name in classes:
-        if spelt_as(list(ids), name) not in ids:
+        if matching_name(list(ids), name) not in ids:
             raise InputError(f"xView has no class {name!r}. Choose another --format.")
-    return np.array([ids[spelt_as(list(ids), name)] for name in classes], int)
+    return np.array([ids[matching_name(list(ids), name)] for name in classes], int)
 
 
 def write_detections(path: Path, objects: Objects, classes: Sequence[str]) -> None:

@@ -10,7 +10,7 @@ from mmrotate.structures import RotatedBoxes
 from torch import Tensor
 
 from rs_plugins.models.ape.rpn_head import APERPNHead, Config
-from rs_plugins.models.common import aligned
+from rs_plugins.models.common import task_aligned
 from rs_plugins.models.common.cells import grid_of
 from rs_plugins.models.common.detections import by_cell
 from rs_plugins.ops import nms_rotated
@@ -24,7 +24,7 @@ class AlignedRPNHead(APERPNHead):
     """
 
     def __init__(self, *args: Any, **options: Any) -> None:
-        aligned.refuse_other_losses(self, options, "APERPNHead")
+        task_aligned.refuse_other_losses(self, options, "APERPNHead")
         super().__init__(*args, **options)
 
     def activated(self, outputs: Tensor) -> Tensor:
@@ -38,10 +38,10 @@ class AlignedRPNHead(APERPNHead):
         batch_img_metas: list[Config],
         batch_gt_instances_ignore: list[InstanceData | None] | None = None,
     ) -> dict[str, Tensor]:
-        truths = aligned.Truths.of(enumerate(batch_gt_instances))
+        truths = task_aligned.GroundTruth.of(enumerate(batch_gt_instances))
         truths = truths._replace(labels=torch.zeros_like(truths.labels))
-        ignored = aligned.ignored_of(batch_gt_instances_ignore)
-        losses = aligned.dense_losses(self, cls_scores, bbox_preds, truths, ignored)
+        ignored = task_aligned.ignored_of(batch_gt_instances_ignore)
+        losses = task_aligned.dense_losses(self, cls_scores, bbox_preds, truths, ignored)
         return dict(zip(("loss_rpn_cls", "loss_rpn_iou", "loss_rpn_bbox"), losses, strict=True))
 
     def loss_and_predict(

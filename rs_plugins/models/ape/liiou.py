@@ -5,8 +5,7 @@ from typing import Any
 from torch import Tensor
 
 from rs_plugins.geometry.overlap import Geometry
-from rs_plugins.models.common.assigner import SparseMaxIoUAssigner
-from rs_plugins.models.common.overlaps import FastRBboxOverlaps2D, box_rows
+from rs_plugins.models.common.assigner import FastRBboxOverlaps2D, SparseMaxIoUAssigner, box_rows
 from rs_plugins.ops import liiou
 
 

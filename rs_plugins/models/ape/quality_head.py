@@ -12,8 +12,8 @@ from torch.nn import functional
 from rs_plugins.geometry.overlap import Divisor, Geometry
 from rs_plugins.models.ape import roi_coders
 from rs_plugins.models.ape.roi_head import IGNORED_SHARE, APECascadeRoIHead, as_rois, disturbed
-from rs_plugins.models.common.aligned import Truths, ignored_of, refuse_other_losses
 from rs_plugins.models.common.boxes import as_boxes, as_quads
+from rs_plugins.models.common.task_aligned import GroundTruth, ignored_of, refuse_other_losses
 from rs_plugins.ops import box_iou_quadri, diff_iou_rotated_2d
 from rs_plugins.ops.matching import match
 
@@ -58,7 +58,7 @@ class QualityCascadeRoIHead(APECascadeRoIHead):
         batch_data_samples: list[DetDataSample],
     ) -> dict[str, Tensor]:
         instances = [each.gt_instances for each in batch_data_samples]
-        truths = Truths.of(enumerate(instances))
+        truths = GroundTruth.of(enumerate(instances))
         ignored = ignored_of([each.get("ignored_instances") for each in batch_data_samples])
         rois = as_rois([as_boxes(each.bboxes) for each in rpn_results_list])
         rois = torch.cat([rois, self._near_labels(truths, len(instances))])
@@ -105,14 +105,14 @@ class QualityCascadeRoIHead(APECascadeRoIHead):
             "s1.loss_cls": 4 * entropy.mean(),
         }
 
-    def _near_labels(self, truths: Truths, views: int) -> Tensor:
+    def _near_labels(self, truths: GroundTruth, views: int) -> Tensor:
         """RoIs that let the cascade learn before the RPN has."""
         rows = torch.randperm(self.jittered * len(truths.boxes), device=truths.boxes.device)
         rows = rows[: self.labels_a_view * views] % max(len(truths.boxes), 1)
         return torch.cat([truths.images[rows, None].float(), disturbed(truths.boxes[rows])], dim=1)
 
 
-def _matched(rois: Tensor, truths: Truths, geometry: Geometry) -> tuple[Tensor, Tensor]:
+def _matched(rois: Tensor, truths: GroundTruth, geometry: Geometry) -> tuple[Tensor, Tensor]:
     """Each RoI's object, or the row past the last; and 1 where it has one."""
     found = match(_apart(rois[:, 1:], rois[:, 0]), _apart(truths.boxes, truths.images), geometry)
     has_one = found.prior_overlap >= _LEAST_IOU

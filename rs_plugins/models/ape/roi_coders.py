@@ -6,7 +6,13 @@ import torch
 from torch import Tensor
 
 from rs_plugins.geometry.shapes import UNIT_CORNERS
-from rs_plugins.models.common.boxes import MAX_LOG_RATIO, MIN_SIDE, from_frame, to_frame, untangled
+from rs_plugins.models.common.boxes import (
+    MAX_LOG_RATIO,
+    MIN_SIDE,
+    clockwise_corners,
+    from_frame,
+    to_frame,
+)
 
 # Targets are divided by these, to bring them near unit size.
 OFFSET_SCALE, SIZE_SCALE, ANGLE_SCALE = 0.1, 0.2, 0.1
@@ -42,7 +48,7 @@ def decode_boxes(proposals: Tensor, codes: Tensor) -> Tensor:
 def encode_vertices(proposals: Tensor, quads: Tensor) -> Tensor:
     """Vertices' offsets from the proposal's corners, ``(N, 8)``, in the nearest cyclic order."""
     sides = _sides(proposals)[:, None]
-    vertices = to_frame(untangled(quads).view(-1, 4, 2), proposals)
+    vertices = to_frame(clockwise_corners(quads).view(-1, 4, 2), proposals)
     offsets = vertices[:, _CYCLIC_ORDERS] - (proposals.new_tensor(UNIT_CORNERS) * sides)[:, None]
     nearest = offsets.square().sum(dim=(2, 3)).argmin(dim=1)
     return (offsets[torch.arange(len(quads), device=quads.device), nearest] / sides).flatten(
@@ -52,4 +58,6 @@ def encode_vertices(proposals: Tensor, quads: Tensor) -> Tensor:
 
 def decode_vertices(proposals: Tensor, codes: Tensor) -> Tensor:
     vertices = proposals.new_tensor(UNIT_CORNERS) + codes.view(-1, 4, 2) * OFFSET_SCALE
-    return untangled(from_frame(vertices * _sides(proposals)[:, None], proposals).flatten(1))
+    return clockwise_corners(
+        from_frame(vertices * _sides(proposals)[:, None], proposals).flatten(1)
+    )

@@ -10,7 +10,8 @@ from mmdet.registry import TASK_UTILS
 from mmengine.structures import InstanceData
 from torch import Tensor, nn
 
-from rs_plugins.models.common import aligned
+from rs_plugins.geometry.fusion import Postprocessing
+from rs_plugins.models.common import task_aligned
 from rs_plugins.models.common.boxes import MAX_LOG_RATIO, MIN_SIDE
 from rs_plugins.models.common.detections import cells_above, final_detections, logit
 
@@ -41,7 +42,7 @@ class AlignedHead(BaseDenseHead):
 
     def encode(self, boxes: Tensor, centres: Tensor, strides: Tensor) -> Tensor:
         sizes = boxes[:, 2:4].clamp(min=MIN_SIDE)
-        growth = (sizes / (strides * aligned.CELLS_ACROSS)).log()
+        growth = (sizes / (strides * task_aligned.CELLS_ACROSS)).log()
         angles = self.angle_coder.encode(boxes[:, 4:], sizes)
         return torch.cat([(boxes[:, :2] - centres) / strides / 2, growth, angles], dim=1)
 
@@ -51,7 +52,7 @@ class AlignedHead(BaseDenseHead):
         cos4, sin4, cos2, sin2 = codes[:, 4:].unbind(1)
         votes = cos4 + cos2 * cos2 - sin2 * sin2, sin4 + 2 * cos2 * sin2, cos2, sin2
         angles = self.angle_coder.decode(torch.stack(votes, dim=1), keepdim=True)
-        sizes = growth * strides * aligned.CELLS_ACROSS
+        sizes = growth * strides * task_aligned.CELLS_ACROSS
         return torch.cat([centres + 2 * codes[:, :2] * strides, sizes, angles], dim=1)
 
     def loss_by_feat(
@@ -62,9 +63,9 @@ class AlignedHead(BaseDenseHead):
         batch_img_metas: list[Config],
         batch_gt_instances_ignore: list[InstanceData | None] | None = None,
     ) -> dict[str, Tensor]:
-        truths = aligned.Truths.of(enumerate(batch_gt_instances))
-        ignored = aligned.ignored_of(batch_gt_instances_ignore)
-        losses = aligned.dense_losses(self, cls_scores, bbox_preds, truths, ignored)
+        truths = task_aligned.GroundTruth.of(enumerate(batch_gt_instances))
+        ignored = task_aligned.ignored_of(batch_gt_instances_ignore)
+        losses = task_aligned.dense_losses(self, cls_scores, bbox_preds, truths, ignored)
         return dict(zip(("loss_cls", "loss_iou", "loss_bbox"), losses, strict=True))
 
     def predict_by_feat(
@@ -80,7 +81,7 @@ class AlignedHead(BaseDenseHead):
             scores, codes = (
                 [level[image : image + 1] for level in each] for each in (cls_scores, bbox_preds)
             )
-            found = self.candidates(scores, codes, logit(settings.get("score_thr", 0.05)))
+            found = self.candidates(scores, codes, logit(Postprocessing.of(settings).min_score))
             results.append(final_detections(*found, settings, meta if rescale else {}))
         return results
 

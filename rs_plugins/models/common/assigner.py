@@ -13,6 +13,7 @@ from torch import Tensor
 from rs_plugins.errors import InputError
 from rs_plugins.geometry.overlap import Divisor, Geometry
 from rs_plugins.models.common.boxes import as_boxes, as_quads
+from rs_plugins.ops import box_iou_rotated
 from rs_plugins.ops.matching import match
 from rs_plugins.ops.measures import for_kernel
 
@@ -151,3 +152,21 @@ def _enclosing_boxes(shapes: Any) -> Tensor:
         return rbox2hbox(rows)
     points = as_quads(rows).view(-1, 4, 2)
     return torch.cat([points.amin(dim=1), points.amax(dim=1)], dim=1)
+
+
+def box_rows(boxes: Any) -> Tensor:
+    """Five columns, from wrapped or plain boxes that may carry a score."""
+    rows = get_box_tensor(boxes)
+    return rows[..., :5] if rows.shape[-1] == 6 else rows
+
+
+class FastRBboxOverlaps2D:
+    """A drop-in for MMRotate's ``RBboxOverlaps2D``."""
+
+    def __call__(
+        self, bboxes1: Any, bboxes2: Any, mode: str = "iou", is_aligned: bool = False
+    ) -> Tensor:
+        return box_iou_rotated(box_rows(bboxes1), box_rows(bboxes2), mode, is_aligned)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}()"

@@ -76,9 +76,9 @@ def smallest_rectangles(quads: Tensor) -> Tensor:
     return long_side_first(candidates[torch.arange(len(quads), device=quads.device), best])
 
 
-def untangled(quads: Tensor) -> Tensor:
+def clockwise_corners(quads: Tensor) -> Tensor:
     """Corners clockwise on screen. An outline that crosses itself becomes its convex hull."""
-    return geometry.untangled(quads.view(-1, 4, 2), torch.where).flatten(1)
+    return geometry.clockwise_corners(quads.view(-1, 4, 2), torch.where).flatten(1)
 
 
 def in_original_image(quads: Tensor, image_meta: dict[str, Any]) -> Tensor:

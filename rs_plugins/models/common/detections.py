@@ -7,9 +7,8 @@ import torch
 from mmengine.structures import InstanceData
 from torch import Tensor
 
-from rs_plugins.geometry.voting import voted
+from rs_plugins.geometry.fusion import Postprocessing
 from rs_plugins.models.common.boxes import as_quads, in_original_image
-from rs_plugins.ops import nms_quadri
 
 
 def by_cell(levels: Sequence[Tensor]) -> Tensor:
@@ -44,20 +43,13 @@ def cells_above(
 def final_detections(
     shapes: Tensor, scores: Tensor, test_cfg: dict[str, Any] | None, image_meta: dict[str, Any]
 ) -> InstanceData:
-    """Threshold ``(N, classes)`` scores, suppress within each class, and give quadrilaterals.
-
-    With a ``vote_iou``, each is the mean of the boxes that overlap it by so much.
-    """
-    settings = test_cfg or {}
-    rows, labels = (scores > settings.get("score_thr", 0.05)).nonzero(as_tuple=True)
-    quads, scores = in_original_image(as_quads(shapes[rows]), image_meta), scores[rows, labels]
-    found, keep = nms_quadri(
-        quads, scores, settings.get("nms", {}).get("iou_threshold", 0.1), labels
+    """Post-process candidates and their ``(N, classes)`` scores, and give quadrilaterals."""
+    quads = in_original_image(as_quads(shapes), image_meta).float()
+    arrays = (each.detach().float().cpu().numpy() for each in (quads, scores))
+    found, most = Postprocessing.of(test_cfg).apply(*arrays), (test_cfg or {}).get("max_per_img", 0)
+    found = found[:most] if most > 0 else found
+    return InstanceData(
+        bboxes=quads.new_tensor(found.quads),
+        scores=quads.new_tensor(found.scores),
+        labels=quads.new_tensor(found.labels, dtype=torch.long),
     )
-    if least := settings.get("vote_iou"):
-        boxes, weights, classes, kept = (
-            each.detach().cpu().numpy() for each in (quads.float(), scores.float(), labels, keep)
-        )
-        found[:, :8] = found.new_tensor(voted(boxes, weights, classes, kept, least))
-    result = InstanceData(bboxes=found[:, :8], scores=found[:, 8], labels=labels[keep])
-    return result[: settings["max_per_img"]] if settings.get("max_per_img", -1) > 0 else result

@@ -8,16 +8,23 @@ from torch.nn import functional
 from rs_plugins.models.common.aligned_head import FIRST_LOGIT, AlignedHead, Config, started
 
 
+class SubPixelConv(nn.Conv2d):
+    """Predicts for each quarter of a cell, and so gives a map twice as fine."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return functional.pixel_shuffle(super().forward(input), 2)
+
+
 class _Predictor(nn.Module):
     def __init__(self, in_channels: Sequence[int], outputs: int, bias: float) -> None:
         super().__init__()
-        self.quarters = nn.Conv2d(in_channels[0], 4 * outputs, 1)
+        self.quarters = SubPixelConv(in_channels[0], 4 * outputs, 1)
         self.levels = nn.ModuleList(nn.Conv2d(each, outputs, 1) for each in in_channels)
         started(self, bias)
 
     def forward(self, x: Sequence[Tensor]) -> list[Tensor]:
         whole = (layer(level) for layer, level in zip(self.levels, x, strict=True))
-        return [functional.pixel_shuffle(self.quarters(x[0]), 2), *whole]
+        return [self.quarters(x[0]), *whole]
 
 
 class FastHead(AlignedHead):

@@ -10,7 +10,7 @@ from mmengine.structures import InstanceData
 from torch import Tensor, nn
 
 from rs_plugins.errors import InputError
-from rs_plugins.geometry.overlap import survivors
+from rs_plugins.geometry.overlap import nms
 from rs_plugins.geometry.shapes import upright_quads
 from rs_plugins.models.orsim.channels import CELL, Channels
 from rs_plugins.models.orsim.pyramid import STEPS, Calibration, Level, levels
@@ -27,7 +27,7 @@ def two_step_nms(
     boxes: np.ndarray, scores: np.ndarray, iou: float, containment: float
 ) -> np.ndarray:
     """By IoU, then by overlap over the smaller box, which removes a tail inside its aircraft."""
-    rows = survivors(upright_quads(boxes), scores, iou)
+    rows = nms(upright_quads(boxes), scores, iou)
     low, high = boxes[rows, :2], boxes[rows, 2:]
     areas, kept = (high - low).prod(axis=1), np.ones(len(rows), bool)
     for index in range(len(rows)):

@@ -26,14 +26,14 @@ _NEGATIVE_IOU = 0.25
 _CALIBRATION_TILES, _CALIBRATION_SIDE = 8, 384
 
 
-class Tile(NamedTuple):
+class BoostingTile(NamedTuple):
     read: Callable[[], np.ndarray]
     objects: Objects
     """In its pixels. The difficult ones are neither examples nor background."""
 
 
 @dataclass(frozen=True)
-class Recipe:
+class BoostingOptions:
     rounds: Sequence[int] = (32, 128, 512)
     """The numbers of trees that mine for negatives, before the model's own number is fitted."""
     views: int = 4000
@@ -56,7 +56,7 @@ def check_examples(objects: Objects, classes: Sequence[str]) -> None:
             )
 
 
-def fit_calibration(model: ORSIm, tiles: Sequence[Tile], rng: np.random.Generator) -> None:
+def fit_calibration(model: ORSIm, tiles: Sequence[BoostingTile], rng: np.random.Generator) -> None:
     """Round objects, whose channels reach further than bare ground's."""
 
     def crops() -> Iterator[np.ndarray]:
@@ -76,8 +76,8 @@ class ClassTrainer:
         self,
         model: ORSIm,
         label: int,
-        tiles: Sequence[Tile],
-        recipe: Recipe,
+        tiles: Sequence[BoostingTile],
+        recipe: BoostingOptions,
         rng: np.random.Generator,
     ) -> None:
         self.model, self.label, self.recipe, self.rng = model, label, recipe, rng
@@ -198,7 +198,7 @@ class ClassTrainer:
         ]
         return list(dict.fromkeys(own + order))[: self.recipe.tiles_a_round]
 
-    def _negatives(self, tile: Tile, tile_count: int, hard: bool) -> np.ndarray:
+    def _negatives(self, tile: BoostingTile, tile_count: int, hard: bool) -> np.ndarray:
         """The windows that the cascade likes best, or in the first round random ones."""
         model, side = self.model, self.model.window // CELL
         # Many tiles have few hard windows, so the others may give more than their share.

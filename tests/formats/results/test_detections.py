@@ -5,7 +5,7 @@ import pytest
 
 from rs_plugins.errors import InputError
 from rs_plugins.formats.results.detections import Detections, write_detections
-from rs_plugins.formats.results.folders import read_folder
+from rs_plugins.formats.results.table import read_folder
 from rs_plugins.geometry.objects import Objects
 from tests.layouts import write_files
 

@@ -9,7 +9,7 @@ from rs_plugins.engine.configs import packaged_configs
 from rs_plugins.engine.networks import fitted_config
 from rs_plugins.errors import InputError
 from rs_plugins.models.ape.roi_head import Truth
-from rs_plugins.training.options import read_config
+from rs_plugins.training.settings import read_config
 from tests import stock
 from tests.shapes import assert_near, corners
 

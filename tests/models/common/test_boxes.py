@@ -2,7 +2,7 @@ import pytest
 import shapely
 import torch
 
-from rs_plugins.models.common.boxes import as_boxes, as_quads, untangled
+from rs_plugins.models.common.boxes import as_boxes, as_quads, clockwise_corners
 from tests.shapes import assert_near, corners, random_boxes, shapely_overlap
 
 
@@ -25,7 +25,7 @@ def test_the_box_of_a_quadrilateral_is_the_smallest():
 
 def test_untangled_outlines_are_simple_and_clockwise_on_screen():
     quads = torch.rand(300, 8, dtype=torch.float64)
-    rings = shapely.linearrings(untangled(quads).view(-1, 4, 2).numpy())
+    rings = shapely.linearrings(clockwise_corners(quads).view(-1, 4, 2).numpy())
     # Anticlockwise with y up is clockwise with y down.
     assert (shapely.is_simple(rings) & shapely.is_ccw(rings)).all()
-    assert_near(shapely_overlap(quads, untangled(quads)), torch.ones(300), 1e-9)
+    assert_near(shapely_overlap(quads, clockwise_corners(quads)), torch.ones(300), 1e-9)

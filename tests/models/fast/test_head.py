@@ -6,7 +6,7 @@ from mmengine.registry import DefaultScope
 
 from rs_plugins.models.fast.head import FastHead
 from rs_plugins.ops import box_iou_rotated
-from rs_plugins.training.options import read_config
+from rs_plugins.training.settings import read_config
 from tests import stock
 
 

@@ -11,8 +11,8 @@ from mmengine.structures import InstanceData
 from rs_plugins import api
 from rs_plugins.datasets.reading import read_scenes
 from rs_plugins.engine import configs
+from rs_plugins.engine.data.transforms import RandomUndersample
 from rs_plugins.engine.networks import fitted_config
-from rs_plugins.engine.undersampling import RandomUndersample
 from rs_plugins.errors import InputError
 from rs_plugins.formats.labels import xview
 from rs_plugins.imagery.scene import read_image

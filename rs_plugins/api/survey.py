@@ -1,0 +1,139 @@
+"""What `predict` and `count` share: many images, some bad, and a run that may be stopped."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+from rs_plugins.api.loading import PathLike, model_for, optional_path
+from rs_plugins.api.stack import require_stack
+from rs_plugins.errors import InputError
+from rs_plugins.files.outputs import Stage
+from rs_plugins.files.workspace import Workspace
+from rs_plugins.imagery.finding import find_images
+from rs_plugins.inference.batches import Job, ProcessGroup
+from rs_plugins.inference.journal import FolderJournal
+from rs_plugins.inference.model import Model
+from rs_plugins.inference.options import Options
+from rs_plugins.inference.sources import SceneSource
+from rs_plugins.inference.sweep import sweep
+from rs_plugins.tiling.zones import Zones
+
+ImagePaths = Sequence[PathLike] | PathLike
+Function = TypeVar("Function", bound=Callable[..., Any])
+Result = TypeVar("Result")
+
+
+def takes_options(function: Function) -> Function:
+    """Add the description of each shared option to a docstring, so that ``help`` shows it."""
+    shared = (Options.__doc__ or "").partition("Args:")[2]
+    function.__doc__ = f"{function.__doc__}\n    Keyword Args:{shared}"
+    return function
+
+
+class SomeImagesFailed(InputError):
+    """Some images could not be run. The others were finished and written.
+
+    Args:
+        failures: The message for each image that failed, by its name.
+        result: What the call would have returned for the other images.
+    """
+
+    def __init__(self, failures: dict[str, str], result: Any) -> None:
+        super().__init__(failures, result)
+        self.failures, self.result = failures, result
+
+    def __str__(self) -> str:
+        count = f"{len(self.failures)} of {len(self.failures) + len(self.result)} images failed"
+        again = f"{count}. The same command will try only those again:"
+        return "\n".join([*[again] * bool(self.result), *self.failures.values()])
+
+
+def process_group(launcher: str) -> ProcessGroup:
+    if launcher == "none":
+        return ProcessGroup()
+    require_stack()
+    from rs_plugins.engine.distributed import join_group
+
+    return join_group(launcher)
+
+
+class Survey:
+    """One call's model, images and processes, and its output folder if it has one."""
+
+    def __init__(
+        self,
+        model: Model | PathLike,
+        images: ImagePaths,
+        out: PathLike | None,
+        own_folders: Iterable[str],
+        area: PathLike | None,
+        options: Options,
+    ) -> None:
+        self.places = list(map(Path, [images] if isinstance(images, str | Path) else images))
+        self.out = optional_path(out)
+        excluded = [self.out / each for each in own_folders] if self.out else []
+        self.paths = find_images(self.places, excluded)
+        self.area = Zones(Path(area)) if area else None
+        self.group, self.model = process_group(options.launcher), model_for(model, options)
+        self.workspace: Workspace | None = None
+        self.failures: dict[str, str] = {}
+
+    def sources(self, need_place: bool, mosaic: bool) -> dict[str, SceneSource]:
+        """Those of the images that open. With ``mosaic``, sheets that touch are one source."""
+        sources, opener = {}, self.model.opener
+        for name, path in self.paths.items():
+            try:
+                source = opener.file(path)
+                if need_place or mosaic or self.area:
+                    source.placed()
+                sources[name] = source
+            except InputError as error:
+                self.failures[name] = str(error)
+        area, opened = self.area, sources.values()
+        if area and opened and not any(len(area.on(each.placed())[0]) for each in opened):
+            raise InputError(
+                f"{area.location.path} lies on none of the images. Check its coordinate system."
+            )
+        return opener.mosaics(sources) if mosaic and sources else sources
+
+    def claim(self, settings: object, files: Iterable[Path]) -> None:
+        """Refuse to replace files that are not this run's. ``settings`` tell runs apart."""
+        if self.out:
+            inputs = (
+                self.area and self.area.location.state,
+                [str(it.resolve()) for it in self.places],
+            )
+            everything = self.model.identity, settings, inputs
+            self.workspace = Workspace(self.out, everything, self.model.options.overwrite)
+            self.workspace.claim(files, recorded=self.group.rank == 0)
+        # No process writes before all of them have checked.
+        self.group.all_gather(None)
+
+    def run(
+        self,
+        sources: Mapping[str, SceneSource],
+        finish: Callable[[Job, Any], Result],
+        title: str,
+        within: Zones | None = None,
+    ) -> dict[str, Result]:
+        if zones := self.area or within:
+            sources = {
+                name: replace(each, area=zones.on(each.placed())[1])
+                for name, each in sources.items()
+            }
+        journal = FolderJournal(self.workspace.folder) if self.workspace else None
+        results, failures = sweep(
+            self.model, sources, finish, journal=journal, group=self.group, title=title
+        )
+        self.failures |= failures
+        return results
+
+    def finish(self, result: Mapping[str, Any], write_common: Callable[[Stage], None]) -> None:
+        if self.workspace and self.group.rank == 0:
+            if result:
+                write_common(self.workspace.staged)
+            if not (result and self.failures):
+                self.workspace.finish()
+        if self.failures:
+            raise SomeImagesFailed(self.failures, result)

@@ -1,0 +1,130 @@
+"""Looking at every image of a dataset: what it is, whether it reads, and whether it leaks."""
+
+import hashlib
+import os
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from rs_plugins.datasets.dataset import Dataset, ImageInfo
+from rs_plugins.files.findings import Findings
+from rs_plugins.formats.labels.dota import noted_resolution, tile_of
+from rs_plugins.formats.labels.record import LabelledImage, class_key, classes_of
+from rs_plugins.imagery.georeference import find_georeference
+from rs_plugins.imagery.raster import Raster, open_raster
+
+_PIXELS_AT_ONCE = 1 << 23
+
+
+ImageInfos = Mapping[Path | None, ImageInfo]
+
+
+def thread_map(work: Callable, items: Sequence) -> list:
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
+        return list(pool.map(work, items))
+
+
+def _digest(raster: Raster) -> bytes:
+    """A grey image equals its copy in three bands, and one with a fourth band its colours."""
+    digest = hashlib.sha256(b"%d" % raster.width)
+    count = len(raster.layout.tagged)
+    rows = max(256, _PIXELS_AT_ONCE // raster.width // count // 256 * 256)
+    for top in range(0, raster.height, rows):
+        window = 0, top, raster.width, min(top + rows, raster.height)
+        values = raster.values(range(1, count + 1), window)
+        if raster.palette is not None:
+            values = raster.palette[values[0]].transpose(2, 0, 1)
+        for band in values[[0, 0, 0] if len(values) < 3 else [0, 1, 2]].transpose(1, 0, 2):
+            digest.update(np.ascontiguousarray(band).data)
+    return digest.digest()
+
+
+def inspect_images(scenes: Sequence[LabelledImage], findings: Findings) -> ImageInfos:
+    """Read every image through, which shows a damaged one, and note odd objects."""
+
+    def info(scene: LabelledImage) -> ImageInfo | None:
+        with findings.catching(), open_raster(scene.image_path) as raster:
+            place = find_georeference(scene.image_path)
+            resolution = scene.labels.ground_resolution or noted_resolution(scene.image_path)
+            resolution = resolution or (place.ground_resolution if place else None)
+            size = raster.width, raster.height
+            return ImageInfo(size, raster.layout, _digest(raster), place, resolution)
+        return None
+
+    distinct = list({scene.image: scene for scene in scenes if scene.image}.values())
+    pairs = zip(distinct, thread_map(info, distinct), strict=True)
+    infos = {scene.image: each for scene, each in pairs if each}
+    for scene in scenes:
+        _note_odd_objects(scene, infos.get(scene.image), findings)
+    return infos
+
+
+def _note_odd_objects(scene: LabelledImage, info: ImageInfo | None, findings: Findings) -> None:
+    objects, path = scene.labels.objects, scene.label_path
+    where = path if path and path.stem == scene.name else scene.name
+    flat = (objects.areas <= 1e-6) & (not objects.are_points)
+    findings.note("Degenerate boxes, which have no area and can match nothing", where, flat.sum())
+    if info:
+        bounds = objects.bounds
+        outside = ((bounds[:, 2:] < 0) | (bounds[:, :2] > info.size)).any(axis=1) & ~flat
+        findings.note("Objects wholly outside their image", where, outside.sum())
+
+
+def _without(dataset: Dataset, splits: Sequence[str], findings: Findings) -> list[LabelledImage]:
+    """The training images, less those that the other splits also show."""
+    infos, kept = dataset.infos, []
+    held = [(split, each) for split in splits for each in dataset.splits.get(split, ())]
+    twins = {infos[each.image].digest: (split, each) for split, each in held if each.image in infos}
+    scenes = {tile_of(each.name).scene: (split, each) for split, each in held}
+    for scene in dataset.splits["train"]:
+        twin = twins.get(infos[scene.image].digest) if scene.image in infos else None
+        split, other = twin or scenes.get(tile_of(scene.name).scene) or (None, scene)
+        if twin:
+            what = f"Training images that are also in {split}"
+            findings.leave_out(what, f"{split} {other.name} is train {scene.name}")
+        elif split and any(tile_of(each.name).scene != each.name for each in (scene, other)):
+            findings.leave_out(f"Training tiles of a scene that is in {split}", scene.name)
+        else:
+            kept.append(scene)
+    return kept
+
+
+def for_training(dataset: Dataset, findings: Findings, trainval: bool = False) -> Dataset:
+    """With no training image that is also in ``test`` or, unless ``trainval``, in ``val``.
+
+    The dataset has both ``train`` and ``val``, and their looks.
+    """
+
+    def with_train(scenes: Sequence[LabelledImage]) -> Dataset:
+        return replace(dataset, splits={**dataset.splits, "train": scenes})
+
+    if not _without(dataset, ["val"], Findings()) and not trainval:
+        findings.leave_out(
+            "Images in a val that holds all of train", "val", len(dataset.splits["val"])
+        )
+        others = {name: part for name, part in dataset.splits.items() if name != "val"}
+        dataset = replace(dataset, splits=others).with_validation()
+    dataset = with_train(_without(dataset, ["val"], Findings() if trainval else findings))
+    if trainval:
+        dataset = with_train([*dataset.splits["train"], *dataset.splits["val"]])
+    # A test set that is only val again holds nothing more back.
+    held = {
+        dataset.infos[each.image].digest
+        for each in dataset.splits["val"]
+        if each.image in dataset.infos
+    }
+    tests = [
+        each
+        for each in dataset.splits.get("test", ())
+        if getattr(dataset.infos.get(each.image), "digest", None) not in held
+    ]
+    dataset = with_train(
+        _without(replace(dataset, splits={**dataset.splits, "test": tests}), ["test"], findings)
+    )
+    learnt = set(map(class_key, classes_of(dataset.splits["train"])))
+    for name in classes_of(dataset.splits["val"]):
+        findings.note("Classes in val that train lacks", name, class_key(name) not in learnt)
+    return dataset

@@ -1,0 +1,125 @@
+"""Our scorers as MMEngine metrics."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from mmengine.evaluator import BaseMetric
+
+from rs_plugins.datasets.dataset import Dataset
+from rs_plugins.datasets.reading import read_dataset, read_scenes
+from rs_plugins.engine.torch_runner import objects_of
+from rs_plugins.errors import InputError
+from rs_plugins.files.findings import Findings
+from rs_plugins.formats.labels.record import LabelledImage
+from rs_plugins.geometry.objects import Objects
+from rs_plugins.inference.evaluation import Evaluation
+from rs_plugins.inference.scorers import BoxScorer, CountScorer, PointScorer, ScoredImage, Scorer
+from rs_plugins.scoring.counting import CountReport
+from rs_plugins.scoring.report import Report
+
+
+class ScorerMetric(BaseMetric):
+    """``SceneLoop`` gives it an evaluation. Under a stock loop it collects samples itself."""
+
+    def __init__(self, scorer: Scorer, scene_labels: str | None = None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        given = read_scenes(Path(scene_labels), need_images=False) if scene_labels else []
+        self.scorer, self.whole_scenes = scorer, {scene.name: scene for scene in given}
+
+    @property
+    def needs_proposals(self) -> bool:
+        return isinstance(self.scorer, BoxScorer) and self.scorer.rpn_recall
+
+    def report(self, evaluation: Evaluation, dataset: Dataset) -> Report | CountReport:
+        return evaluation.report({**dataset.whole_scenes, **self.whole_scenes})
+
+    def process(self, data_batch: Any, data_samples: Sequence[dict[str, Any]]) -> None:
+        raise InputError(f"This {type(self).__name__} needs val_cfg = dict(type='SceneLoop').")
+
+    def compute_metrics(self, results: list[Sequence[Any]]) -> dict[str, float]:
+        # By name, so that an image that pads a process's share is scored only once.
+        images = list({each[0]: ScoredImage(*each) for each in results}.values())
+        return self.scorer.score(images, self.dataset_meta["classes"], self.whole_scenes).logged
+
+
+class SceneMetric(ScorerMetric):
+    """Scores whole images against their labelled shapes, as the official scorers do.
+
+    It gives ``dota/mAP`` and ``dota/AP/<class>``. The labels come from their files, since a
+    pipeline may have resized them or fitted rectangles to them.
+
+    Args:
+        protocol: ``xview``, or a version of DOTA. Only ``dota-v1.0`` leaves difficult objects out.
+        iou_threshold: A detection must overlap its object by more than this.
+        task: DOTA's: 1 for quadrilaterals, 2 for horizontal boxes.
+        scene_labels: For images that are a splitter's tiles, the labels of their whole scenes.
+        rpn_recall: Under ``SceneLoop``, also give the share of objects that a proposal matches, as
+            ``rpn_recall``, and its mean over the classes, as ``rpn_mean_recall``.
+    """
+
+    default_prefix = "dota"
+
+    def __init__(
+        self,
+        protocol: str = "dota-v1.0",
+        iou_threshold: float = 0.5,
+        task: int = 1,
+        scene_labels: str | None = None,
+        rpn_recall: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        scorer = BoxScorer(protocol, iou_threshold, task, rpn_recall)
+        super().__init__(scorer, scene_labels, **kwargs)
+        self._scenes: dict[Path | None, LabelledImage] = {}
+
+    def process(self, data_batch: Any, data_samples: Sequence[dict[str, Any]]) -> None:
+        if self.needs_proposals:
+            super().process(data_batch, data_samples)
+        for sample in data_samples:
+            scene = self._scene_of(Path(sample["img_path"]).absolute())
+            truth = scene.objects(self.dataset_meta["classes"])
+            self.results.append(
+                ScoredImage(scene.name, objects_of(sample["pred_instances"]), truth)
+            )
+
+    def _scene_of(self, image: Path) -> LabelledImage:
+        if image not in self._scenes:
+            above = (folder.parent for folder in image.parents if folder.name.lower() == "images")
+            dataset = read_dataset(next(above, image.parent), Findings())
+            self._scenes |= {scene.image: scene for scene in dataset.scenes}
+            self.whole_scenes = {**dataset.whole_scenes, **self.whole_scenes}
+        if image not in self._scenes:
+            raise InputError(f"SceneMetric finds no labels for {image} beside its folder.")
+        return self._scenes[image]
+
+
+class PointMetric(ScorerMetric):
+    """Matches centres one to one, and gives ``points/precision``, ``recall`` and ``F1``.
+
+    Args:
+        distance: The furthest that a match may be, in metres.
+        pixels: The same for an image whose ground resolution is unknown.
+    """
+
+    default_prefix = "points"
+
+    def __init__(self, distance: float = 6.0, pixels: float = 10.0, **kwargs: Any) -> None:
+        super().__init__(PointScorer(distance, pixels), **kwargs)
+
+
+class CountMetric(ScorerMetric):
+    """Gives ``count/MAE`` and ``count/RMSE`` of each image's total, and both for each class."""
+
+    default_prefix = "count"
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(CountScorer(), **kwargs)
+
+    def process(self, data_batch: Any, data_samples: Sequence[dict[str, Any]]) -> None:
+        for sample in data_samples:
+            groups = (sample[key] for key in ("gt_instances", "ignored_instances") if key in sample)
+            labels = np.concatenate([each["labels"].cpu().numpy() for each in groups])
+            truth, counts = Objects.of(np.zeros((len(labels), 8)), labels), sample["pred_counts"]
+            self.results.append(ScoredImage(sample["img_path"], counts.cpu().numpy(), truth))

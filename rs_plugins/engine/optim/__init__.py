@@ -1,0 +1,1 @@
+"""Muon, the EMA of the weights, and mixed precision."""

@@ -1,0 +1,1 @@
+"""Tracing a network to ONNX, checking the result, and quantising it to int8."""

@@ -1,0 +1,101 @@
+"""An exported fast detector with 8-bit convolutions, kept only if it is nearly as accurate."""
+
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from rs_plugins.datasets.dataset import evenly
+from rs_plugins.datasets.reading import read_dataset
+from rs_plugins.errors import InputError
+from rs_plugins.files.findings import Findings
+from rs_plugins.formats.labels.record import LabelledImage
+from rs_plugins.inference.card import ModelCard
+from rs_plugins.inference.evaluation import Evaluation, labelled_sources
+from rs_plugins.inference.model import Model
+from rs_plugins.inference.runners import sessions
+from rs_plugins.inference.runners.onnx import GraphRecipe, OnnxRunner
+from rs_plugins.inference.sweep import sweep_all
+from rs_plugins.progress import quietly, say
+from rs_plugins.scoring.report import Report
+
+MOST_LOSS = 0.01
+_VIEWS, _SIDE = 64, 192
+
+
+def quantised(graph: Any, card: ModelCard, recipe: GraphRecipe, data: Path) -> Any:
+    """Calibrated on the dataset's ``train``, and scored beside ``graph`` on its ``val``."""
+    findings = Findings()
+    splits = read_dataset(data, findings).with_validation().splits
+    findings.log()
+    runner, tools = (
+        OnnxRunner(graph, card, recipe, "cpu"),
+        sessions.required("onnxruntime.quantization"),
+    )
+    before, views = (
+        _score(Model(card, runner), splits["val"]),
+        iter(_views(runner, splits["train"])),
+    )
+    with tempfile.TemporaryDirectory() as folder, quietly():
+        whole, small = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
+        whole.write_bytes(graph.SerializeToString())
+        tools.quantize_static(
+            whole,
+            small,
+            SimpleNamespace(get_next=lambda: next(views, None)),
+            op_types_to_quantize=["Conv"],
+            # Boxes and scores need more than 256 levels.
+            nodes_to_exclude=_last_convolutions(graph.graph),
+            per_channel=True,
+            activation_type=tools.QuantType.QUInt8,
+            calibrate_method=tools.CalibrationMethod.Percentile,
+        )
+        result = sessions.required("onnx").load(small)
+    after = _score(Model(card, OnnxRunner(result, card, recipe, "cpu")), splits["val"])
+    change = f"In int8, the mAP on {data} goes from {before:.4f} to {after:.4f}"
+    if before - after >= MOST_LOSS:
+        raise InputError(f"{change}, so no file was written. Leave out --int8.")
+    say(f"{change}.")
+    return result
+
+
+def _views(runner: OnnxRunner, scenes: Sequence[LabelledImage]) -> list[dict[str, np.ndarray]]:
+    """A fair sample of what the network is given on these scenes."""
+    views, session, random = list[np.ndarray](), runner.first, np.random.default_rng(0)
+    seen = 0
+
+    def recording(inputs: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
+        nonlocal seen
+        top, left = random.integers(np.subtract(inputs[0].shape[2:], _SIDE).clip(min=0) + 1)
+        rows, columns = (np.arange(start, start + _SIDE) for start in (top, left))
+        view = inputs[0].take(rows, 2, mode="wrap").take(columns, 3, mode="wrap")
+        place, seen = seen if seen < _VIEWS else random.integers(seen + 1), seen + 1
+        if place < _VIEWS:
+            views[place : place + 1] = [view]
+        return session(inputs)
+
+    runner.first = recording
+    model = Model(runner.card, runner)
+    sweep_all(model, labelled_sources(model, evenly(scenes, _VIEWS)), title="Calibrating")
+    return [dict(image=view) for view in views]
+
+
+def _score(model: Model, scenes: Sequence[LabelledImage]) -> float:
+    report = Evaluation.of(model, scenes).report({})
+    assert isinstance(report, Report)
+    return report.mean_ap
+
+
+def _last_convolutions(graph: Any) -> list[str]:
+    """The names of the prediction layers: those with no other convolution after them."""
+    feeds_convolution, last = set[str](), []
+    for node in reversed(graph.node):
+        is_inner = bool(feeds_convolution.intersection(node.output))
+        if node.op_type == "Conv" and not is_inner:
+            last.append(node.name)
+        if node.op_type == "Conv" or is_inner:
+            feeds_convolution.update(node.input)
+    return last

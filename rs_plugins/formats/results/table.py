@@ -1,0 +1,188 @@
+"""The formats in which detections are written, and reading back those of the leaderboards."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar, NamedTuple
+
+from rs_plugins.errors import InputError
+from rs_plugins.formats.labels import coco, labelme, manifest, yolo
+from rs_plugins.formats.results import layers, xview
+from rs_plugins.formats.results.detections import (
+    Detections,
+    read_detections,
+    task_file_name,
+    task_files,
+    write_detections,
+)
+from rs_plugins.geometry.objects import Objects
+from rs_plugins.imagery.exif import ExifFrame
+from rs_plugins.imagery.georeference import Georeference
+
+
+class ImageResult(NamedTuple):
+    name: str
+    path: Path
+    place: Georeference | None
+    objects: Objects
+
+
+@dataclass(frozen=True)
+class ResultFormat:
+    """Writes into a scratch folder, whose files will be moved into ``folder``."""
+
+    folder: Path
+    classes: Sequence[str]
+
+    image_files: ClassVar[tuple[str, ...]] = ()
+    """The names of each image's own files, with ``{name}`` and the image's ``{suffix}``."""
+    common_file: ClassVar[str] = ""
+    """The name of the file for all the images."""
+    keeps_all: ClassVar[bool] = False
+    """Whether it holds every candidate, as a leaderboard expects, or only the counted objects."""
+    holds_points: ClassVar[bool] = True
+
+    def files(self, images: Mapping[str, Path]) -> list[str]:
+        """Those that it may write or remove."""
+        own = [each for item in images.items() for each in self.files_of(*item)]
+        return [self.common_file, *own] if self.common_file else own
+
+    def files_of(self, name: str, image: Path) -> list[str]:
+        return [each.format(name=name, suffix=image.suffix) for each in self.image_files]
+
+    def write_image(self, paths: Sequence[Path], image: ImageResult) -> None:
+        """Write the files that ``image_files`` names."""
+
+    def write_common(self, path: Path, images: Sequence[ImageResult]) -> list[Path]:
+        """Write ``common_file``. Returns the files of earlier runs that are now out of date."""
+        return []
+
+
+class DotaFormat(ResultFormat):
+    keeps_all = True
+
+    def _earlier(self) -> list[Path]:
+        return [path for files in task_files(self.folder).values() for path in files.values()]
+
+    def files(self, images: Mapping[str, Path]) -> list[str]:
+        return [*map(task_file_name, self.classes), *(each.name for each in self._earlier())]
+
+    def write_common(self, path: Path, images: Sequence[ImageResult]) -> list[Path]:
+        found = Detections.of({each.name: each.objects for each in images}, self.classes)
+        written = write_detections(path, found)
+        # The files of another model's classes would be scored as if they were this one's.
+        return [each for each in self._earlier() if each.name not in written]
+
+
+class XViewFormat(ResultFormat):
+    image_files, keeps_all = ("{name}{suffix}.txt",), True
+
+    def files(self, images: Mapping[str, Path]) -> list[str]:
+        xview.type_ids(self.classes)  # Refuses classes that xView lacks, before any work is done.
+        return super().files(images)
+
+    def write_image(self, paths: Sequence[Path], image: ImageResult) -> None:
+        xview.write_detections(paths[0], image.objects, self.classes)
+
+
+class LayerFormat(ResultFormat):
+    """A map layer. It needs georeferencing, and can hold a mosaic."""
+
+    write_layer: ClassVar[Callable[[Path, layers.Parts, Sequence[str]], None]]
+
+    def write_image(self, paths: Sequence[Path], image: ImageResult) -> None:
+        self.write_mosaic(paths[0], [image])
+
+    def write_mosaic(self, path: Path, images: Sequence[ImageResult]) -> None:
+        parts = [(each.objects, each.place) for each in images if each.place]
+        type(self).write_layer(path, parts, self.classes)
+
+
+class GeoJsonFormat(LayerFormat):
+    image_files, write_layer = ("{name}.geojson",), layers.write_geojson
+
+
+class GeoPackageFormat(LayerFormat):
+    image_files, write_layer = ("{name}.gpkg",), layers.write_geopackage
+
+
+class CsvFormat(ResultFormat):
+    common_file = "detections.csv"
+
+    def write_common(self, path: Path, images: Sequence[ImageResult]) -> list[Path]:
+        places = {each.name: each.place for each in images}
+        layers.write_csv(path, {each.name: each.objects for each in images}, self.classes, places)
+        return []
+
+
+class CocoFormat(ResultFormat):
+    common_file, holds_points = "detections.json", False
+
+    def write_common(self, path: Path, images: Sequence[ImageResult]) -> list[Path]:
+        frames = [ExifFrame(each.path.absolute()) for each in images]
+        root = os.path.commonpath([each.image.parent for each in frames])
+        listed = [
+            (frame.image.relative_to(root).as_posix(), frame.shown, frame.as_shown(each.objects))
+            for frame, each in zip(frames, images, strict=True)
+        ]
+        coco.write(path, listed, self.classes, predicted=True)
+        return []
+
+
+class LabelMeFormat(ResultFormat):
+    image_files = ("{name}.json",)
+
+    def write_image(self, paths: Sequence[Path], image: ImageResult) -> None:
+        frame, relative = ExifFrame(image.path), os.path.relpath(image.path, self.folder)
+        objects = frame.as_shown(image.objects)
+        labelme.write_predictions(paths[0], relative, frame.shown, objects, self.classes)
+
+
+class YoloFormat(ResultFormat):
+    # The scores have files of their own, since YOLO's trainers take no further column.
+    image_files = "labels/{name}.txt", yolo.SCORES + "/{name}.txt"
+    common_file, holds_points = "data.yaml", False
+
+    def write_image(self, paths: Sequence[Path], image: ImageResult) -> None:
+        frame = ExifFrame(image.path)
+        yolo.write(paths[0], frame.as_shown(image.objects), frame.shown)
+        paths[1].write_text("".join(f"{each}\n" for each in image.objects.scores.tolist()))
+
+    def write_common(self, path: Path, images: Sequence[ImageResult]) -> list[Path]:
+        manifest.write_manifest(path, self.classes, (), predicted=True)
+        return []
+
+
+RESULT_FORMATS: dict[str, type[ResultFormat]] = {
+    "dota": DotaFormat,
+    "xview": XViewFormat,
+    "geojson": GeoJsonFormat,
+    "gpkg": GeoPackageFormat,
+    "csv": CsvFormat,
+    "coco": CocoFormat,
+    "labelme": LabelMeFormat,
+    "yolo-obb": YoloFormat,
+}
+
+
+def has_leaderboard_files(folder: Path) -> bool:
+    return folder.is_dir() and bool(task_files(folder) or xview.detection_files(folder))
+
+
+def read_folder(folder: Path, task: int | None = None) -> tuple[Detections, int]:
+    """The detections, and the DOTA task that their boxes are for.
+
+    Task 1's files are preferred, and serve for Task 2 where it has none.
+    """
+    if not folder.is_dir():
+        raise InputError(f"{folder} is not a folder. Name the one that holds the detection files.")
+    files = task_files(folder)
+    for each in {None: (1, 2), 1: (1,), 2: (2, 1)}[task]:
+        if each in files:
+            return read_detections(files[each], each), each
+    if task != 1 and (by_image := xview.detection_files(folder)):
+        return xview.read_detections(by_image), 2
+    raise InputError(
+        f"{folder} holds no Task{task or 1}_<class>.txt files. `rs-plugins predict` writes them."
+    )

@@ -1,0 +1,86 @@
+"""Pictures of detections and labels."""
+
+import colorsys
+import importlib.util
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from rs_plugins.geometry.objects import Objects
+
+# With more objects than this, their scores would hide them.
+_MOST_CAPTIONS = 40
+_SUBPIXEL_BITS = 4
+
+Text = tuple[tuple[float, float] | None, str, tuple[int, ...]]
+"""Where, what and in which colour. With no place, it is a line of the legend."""
+
+
+# Bright on most ground, and each far from all the others.
+_COLOURS = (
+    (255, 225, 25), (0, 220, 255), (255, 50, 230), (60, 255, 60), (255, 60, 50), (255, 255, 255),
+    (70, 110, 255), (255, 150, 20), (170, 255, 200), (160, 60, 230), (255, 175, 200), (0, 160, 130),
+    (160, 160, 0), (170, 100, 50), (180, 180, 255), (180, 0, 90),
+)  # fmt: skip
+
+
+def class_colour(label: int) -> tuple[int, ...]:
+    if label < len(_COLOURS):
+        return _COLOURS[label]
+    # Steps of the golden ratio keep neighbouring hues apart.
+    shade = colorsys.hsv_to_rgb(label * 0.618 % 1, (0.9, 0.5)[label % 2], 1)
+    return tuple(round(255 * part) for part in shade)
+
+
+def draw_objects(
+    image: np.ndarray, objects: Objects, classes: Sequence[str], scores: bool = False
+) -> np.ndarray:
+    """The RGB image with an outline on each object, and a count of each class in its colour."""
+    import cv2  # Here, so that `check` runs without it.
+
+    picture = image.copy()
+    zoom = _pen_size(image)
+    texts: list[Text] = []
+    for label in np.unique(objects.labels).tolist():
+        # OpenCV puts whole coordinates at pixel centres; ours are at pixel corners.
+        corners = (objects.points[objects.labels == label] - 0.5).clip(-1e6, 1e6)
+        outlines = list(np.rint(corners * 2**_SUBPIXEL_BITS).astype(np.int32))
+        colour = class_colour(label)
+        thickness = round(zoom * (5 if objects.are_points else 1))
+        cv2.polylines(picture, outlines, True, colour, thickness, cv2.LINE_AA, _SUBPIXEL_BITS)
+        texts.append((None, f"{classes[label]}: {len(outlines)}", colour))
+    if scores and len(objects) <= _MOST_CAPTIONS:
+        texts += [
+            ((left, max(0, top - 14 * zoom)), f"{score:.2f}", class_colour(label))
+            for (left, top, _, _), score, label in zip(
+                objects.bounds, objects.scores, objects.labels, strict=True
+            )
+        ]
+    return with_texts(picture, texts)
+
+
+def _pen_size(image: np.ndarray) -> float:
+    return max(1.0, max(image.shape[:2]) / 1500)
+
+
+def with_texts(image: np.ndarray, texts: Sequence[Text]) -> np.ndarray:
+    canvas, zoom = Image.fromarray(image), _pen_size(image)
+    pen, font = ImageDraw.Draw(canvas), _font(round(12 * zoom))
+    for line, (where, text, colour) in enumerate(texts):
+        where = where or (4 * zoom, (2 + 14 * line) * zoom)
+        pen.text(where, text, colour, font, stroke_width=round(zoom), stroke_fill="black")
+    return np.array(canvas)
+
+
+def _font(size: int) -> ImageFont.FreeTypeFont:
+    """OpenCV's own letters have no accents."""
+    # Found without importing matplotlib, which is slow.
+    package = Path(getattr(importlib.util.find_spec("matplotlib"), "origin", "")).parent
+    return ImageFont.truetype(package / "mpl-data/fonts/ttf/DejaVuSans.ttf", size)
+
+
+def write_png(path: Path, image: np.ndarray) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(image).save(path, "PNG", compress_level=1)

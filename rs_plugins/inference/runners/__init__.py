@@ -1,0 +1,1 @@
+"""Runners, which turn tiles into raw network output without torch."""

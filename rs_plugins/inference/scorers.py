@@ -1,0 +1,133 @@
+"""The rules by which results are compared with labels. Every score and review uses one."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rs_plugins.errors import InputError
+from rs_plugins.formats.labels.dota import tile_of
+from rs_plugins.formats.labels.record import LabelledImage
+from rs_plugins.formats.results.detections import Detections
+from rs_plugins.geometry.objects import PROPOSAL, Objects
+from rs_plugins.scoring.counting import CountReport
+from rs_plugins.scoring.error_kinds import Matching
+from rs_plugins.scoring.points import matched_points, score_points
+from rs_plugins.scoring.protocols import Protocol, proposal_outcomes, proposal_recall, score
+from rs_plugins.scoring.report import Report
+from rs_plugins.tiling.merging import merge
+
+
+class ScoredImage(NamedTuple):
+    name: str
+    found: Any
+    """Its detections, or a density's count of each class."""
+    truth: Objects
+    resolution: float | None = None
+
+
+ScoredImages = Sequence[ScoredImage]
+WholeScenes = Mapping[str, LabelledImage]
+"""The labels of the scenes that a splitter cut the images from, by name."""
+
+
+@dataclass(frozen=True)
+class BoxScorer:
+    """An official protocol. ``SceneMetric`` documents the settings."""
+
+    protocol: str = "dota-v1.0"
+    iou_threshold: float = 0.5
+    task: int = 1
+    rpn_recall: bool = False
+
+    def __post_init__(self) -> None:
+        _ = self.rules  # Making them checks the settings.
+
+    @property
+    def rules(self) -> Protocol:
+        return Protocol(self.protocol, self.iou_threshold, self.task)
+
+    def score(
+        self, images: ScoredImages, classes: Sequence[str], whole_scenes: WholeScenes
+    ) -> Report:
+        """Tiles are merged, and scored as their scene, where its labels are known."""
+        pairs, tiles, outcomes = {}, {}, []
+        for name, found, truth, _ in images:
+            if self.rpn_recall:
+                is_proposal = found.labels == PROPOSAL
+                outcomes.append(proposal_outcomes(found[is_proposal], truth, self.rules))
+                found = found[~is_proposal]
+            if name != tile_of(name).scene in whole_scenes:
+                tiles[name] = found
+            else:
+                pairs[name] = found, truth
+        for name, found in merge([Detections.of(tiles, classes)]).by_image().items():
+            pairs[name] = found, whole_scenes[name].objects(classes)
+        report = score([pairs[name] for name in sorted(pairs)], classes, self.rules)
+        return replace(report, extras=proposal_recall(outcomes)) if outcomes else report
+
+    def match(self, image: ScoredImage) -> Matching:
+        found, truth, rules = image.found, image.truth, self.rules
+        partners = rules.match(found, found.labels, truth, truth.labels)
+        shapes, true_shapes = rules.shapes(found, truth)
+        truth = replace(truth.at(true_shapes), difficult=rules.ignores(truth))
+        return Matching(found.at(shapes), truth, partners, self.iou_threshold)
+
+
+@dataclass(frozen=True)
+class PointScorer:
+    """Centres are matched one to one. ``PointMetric`` documents the settings."""
+
+    distance: float = 6.0
+    pixels: float = 10.0
+
+    def __post_init__(self) -> None:
+        if not (self.distance > 0 and self.pixels > 0):
+            raise InputError("PointMetric needs a positive distance.")
+
+    def _reach(self, image: ScoredImage) -> float:
+        return self.distance / image.resolution if image.resolution else self.pixels
+
+    def score(
+        self, images: ScoredImages, classes: Sequence[str], whole_scenes: WholeScenes
+    ) -> Report:
+        return score_points([(it.found, it.truth, self._reach(it)) for it in images], classes)
+
+    def match(self, image: ScoredImage) -> Matching:
+        found, truth, reach = image.found, image.truth, self._reach(image)
+        partners, order = np.full(len(found), -1), found.ranking
+        for label in np.unique(truth.labels):
+            rows, among = order[found.labels[order] == label], np.flatnonzero(truth.labels == label)
+            matched = matched_points(found[rows].centres, truth[among].centres, reach)
+            partners[rows] = np.append(among, -1)[matched]
+        truth = Objects.of(truth.as_squares(2 * reach).quads, truth.labels)
+        # Two such squares have an IoU of about a third when their centres are `reach` apart.
+        return Matching(found.as_squares(2 * reach), truth, partners, 0.3)
+
+
+@dataclass(frozen=True)
+class CountScorer:
+    """The error of each image's count."""
+
+    def score(
+        self, images: ScoredImages, classes: Sequence[str], whole_scenes: WholeScenes
+    ) -> CountReport:
+        # Classes that the model lacks come last, and count as none.
+        counted = [np.pad(each.found, (0, len(classes) - len(each.found))) for each in images]
+        labelled = [each.truth.counts(len(classes)) for each in images]
+        return CountReport(list(classes), np.array(counted), np.array(labelled))
+
+
+Scorer = BoxScorer | PointScorer | CountScorer
+_BY_NAME: dict[str, type[Scorer]] = dict(boxes=BoxScorer, points=PointScorer, counts=CountScorer)
+
+
+def scorer_as_data(scorer: Scorer) -> dict[str, Any]:
+    """For a model's card. A stored model reports no proposals, so ``rpn_recall`` is left out."""
+    name = next(name for name, kind in _BY_NAME.items() if isinstance(scorer, kind))
+    return dict(name=name, **{k: v for k, v in asdict(scorer).items() if k != "rpn_recall"})
+
+
+def scorer_from(data: Mapping[str, Any]) -> Scorer:
+    return _BY_NAME[data["name"]](**{key: data[key] for key in data if key != "name"})

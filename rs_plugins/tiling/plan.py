@@ -1,0 +1,151 @@
+"""Which windows of a scene go through a model, at what magnification and in which views."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rs_plugins.geometry.objects import Objects
+from rs_plugins.tiling.preprocessing import Tiling
+from rs_plugins.tiling.regions import Region
+from rs_plugins.tiling.views import View
+
+
+class Step(NamedTuple):
+    """One run of the network."""
+
+    grid: int
+    window: int
+    view: int
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The tiles of one magnification."""
+
+    zoom: Sequence[float]
+    windows: np.ndarray
+    views: Sequence[View]
+    possible: np.ndarray
+    """Which windows hold any of the scene."""
+    wanted: np.ndarray
+
+    @cached_property
+    def cores(self) -> np.ndarray:
+        return tile_cores(self.windows)
+
+
+@dataclass(frozen=True)
+class TilePlan:
+    size: Sequence[int]
+    grids: Sequence[Grid]
+
+    @classmethod
+    def of(
+        cls,
+        size: Sequence[int],
+        zoom: Sequence[float],
+        tiling: Tiling,
+        views: Sequence[View] = (View(),),
+        *,
+        aligned: bool = False,
+        cover: Region | None = None,
+        area: Region | None = None,
+    ) -> "TilePlan":
+        """``aligned`` is for a density. Only windows on ``cover`` and ``area`` are wanted."""
+        grids = []
+        for scale in dict.fromkeys(view.scale for view in views):
+            factors = (aligned_zoom if aligned else tuple)([each * scale for each in zoom])
+            windows = tile_windows(size, tiling, factors, aligned)
+            possible = cover.touches(windows) if cover else np.ones(len(windows), bool)
+            # A density's cell is counted by one tile alone.
+            parts = tile_cores(windows).clip(0, [*size, *size]) if aligned else windows
+            wanted = possible & area.touches(parts) if area else possible
+            own = [view for view in views if view.scale == scale]
+            grids.append(Grid(factors, windows, own, possible, wanted))
+        return cls(size, grids)
+
+    def steps(self) -> Iterator[Step]:
+        for number, grid in enumerate(self.grids):
+            for window in np.flatnonzero(grid.wanted).tolist():
+                yield from (Step(number, window, view) for view in range(len(grid.views)))
+
+    def in_scene(
+        self, objects: Objects, step: Step, shape: Sequence[int], valid: np.ndarray | None
+    ) -> Objects:
+        """A step's detections in the scene's pixels, without those that lie on no-data.
+
+        ``shape`` and ``valid`` are the tile's, before the view turned it.
+        """
+        objects = objects[np.isfinite(objects.quads).all(axis=1) & np.isfinite(objects.scores)]
+        grid, (height, width) = self.grids[step.grid], shape[:2]
+        objects = objects.at(grid.views[step.view].undone(objects.points, width, height))
+        if valid is not None:
+            columns, rows = objects.centres.clip(0, (width - 1, height - 1)).astype(int).T
+            objects = objects[valid[rows, columns]]
+        window = grid.windows[step.window]
+        return objects.at(objects.points * (window[2:] - window[:2]) / (width, height) + window[:2])
+
+    def reaching(self, region: Region) -> "TilePlan | None":
+        """With the windows on a region too, or None if it has them all."""
+        more = [grid.wanted | (grid.possible & region.touches(grid.windows)) for grid in self.grids]
+        if all(
+            (wanted == grid.wanted).all() for wanted, grid in zip(more, self.grids, strict=True)
+        ):
+            return None
+        pairs = zip(more, self.grids, strict=True)
+        return replace(self, grids=[replace(grid, wanted=wanted) for wanted, grid in pairs])
+
+
+# A density's tiles start on multiples of this, so strides fall as they would on the whole scene.
+ALIGNMENT = 32
+
+
+def _spans(length: int, size: int, overlap: int, unit: int) -> list[tuple[int, int]]:
+    last = -(-max(length - size, 0) // unit) * unit
+    return [(start, min(start + size, length)) for start in [*range(0, last, size - overlap), last]]
+
+
+def _grid(across: list, down: list) -> np.ndarray:
+    return np.array([(left, top, right, bottom) for top, bottom in down for left, right in across])
+
+
+def aligned_zoom(zoom: Sequence[float]) -> tuple[float, ...]:
+    """The nearest at which a whole number of the scene's pixels make ``ALIGNMENT``."""
+    return tuple(ALIGNMENT / max(1, round(ALIGNMENT / each)) for each in zoom)
+
+
+def tile_windows(
+    size: Sequence[int], tiling: Tiling, zoom: ArrayLike = 1.0, aligned: bool = False
+) -> np.ndarray:
+    """``(N, 4)`` rows of left, top, right, bottom, which are tiles once magnified by ``zoom``.
+
+    The last tiles slide back to the edge.
+    """
+    zooms = np.broadcast_to(zoom, 2).tolist()
+    if np.multiply(size, zooms).max() <= max(tiling.size, tiling.whole_size) + 1e-6:
+        return np.array([[0, 0, *size]])
+    spans = []
+    for length, each in zip(size, zooms, strict=True):
+        unit, side = 1, max(2, int(tiling.size / each))
+        overlap = side * tiling.overlap // tiling.size
+        if aligned:
+            unit = round(ALIGNMENT / each)
+            overlap = 2 * unit * -(-tiling.overlap // (2 * ALIGNMENT))
+            side = max(unit * (tiling.size // ALIGNMENT), overlap + unit)
+        spans.append(_spans(length, side, overlap, unit))
+    return _grid(*spans)
+
+
+def tile_cores(windows: np.ndarray) -> np.ndarray:
+    """Each tile's own part of the plane. They meet in the middle of the overlaps."""
+
+    def cores(axis: int) -> list[tuple[float, float]]:
+        spans = np.unique(windows[:, [axis, axis + 2]], axis=0)
+        return list(itertools.pairwise([-np.inf, *(spans[:-1, 1] + spans[1:, 0]) / 2, np.inf]))
+
+    return _grid(cores(0), cores(1))
