@@ -22,7 +22,7 @@ NAMES = {
         "DFSRefineHead": "models.dfsnet.heads",
         "FastHead": "models.fast.head",
         "FastRoIExtractor": "models.rfl.faster_rcnn",
-        "FoldedResNet": "models.common.folded_resnet",
+        "FoldedResNet": "models.common.backbones",
         "HorizontalToOrientedHead": "models.dfsnet.heads",
         "ORSIm": "models.orsim.detector",
         "QualityCascadeRoIHead": "models.ape.quality_head",
@@ -30,7 +30,7 @@ NAMES = {
         "ReceptiveFieldAdaptiveNeck": "models.dfsnet.layers",
         "ReducedFocalLoss": "models.rfl.loss",
         "SumNeck": "models.fast.neck",
-        "TimmBackbone": "models.common.timm_backbone",
+        "TimmBackbone": "models.common.backbones",
         "VGG16Features": "models.aspdnet.counter",
     },
     "TASK_UTILS": {
@@ -40,7 +40,7 @@ NAMES = {
         "LIIoUOverlaps": "models.ape.liiou",
         "SparseMaxIoUAssigner": "models.common.assigner",
     },
-    "WEIGHT_INITIALIZERS": {"HubWeights": "models.common.hub_weights"},
+    "WEIGHT_INITIALIZERS": {"HubWeights": "models.common.backbones"},
     "DATASETS": {"SceneDataset": "engine.data.dataset"},
     "TRANSFORMS": {
         "HideIgnored": "engine.data.transforms",

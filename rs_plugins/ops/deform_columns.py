@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from rs_plugins.ops import kernels
-from rs_plugins.ops.feature_maps import accumulator_dtype, dense_map
+from rs_plugins.ops.inputs import accumulator_dtype, dense_map
 
 # A CPU's block stays in its last-level cache. A GPU's is large enough to keep it busy.
 BLOCK_BYTES = {"cpu": 10 << 20, "cuda": 64 << 20}

@@ -9,8 +9,7 @@ from torch import Tensor, nn
 from rs_plugins.errors import InputError
 from rs_plugins.ops import library, portable
 from rs_plugins.ops.deform_columns import Problem
-from rs_plugins.ops.feature_maps import check_map, empty_map, is_channels_last
-from rs_plugins.ops.measures import check_one_device
+from rs_plugins.ops.inputs import check_map, check_one_device, empty_map, is_channels_last
 
 Optional = Tensor | None
 

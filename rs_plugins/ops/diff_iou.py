@@ -6,7 +6,7 @@ from torch import Tensor
 from rs_plugins.errors import InputError
 from rs_plugins.geometry.overlap import Divisor, Geometry
 from rs_plugins.ops import kernels, library, overlaps
-from rs_plugins.ops.measures import check_one_device, for_kernel, result_dtype
+from rs_plugins.ops.inputs import check_one_device, for_kernel, result_dtype
 
 
 def _check(box1: Tensor, box2: Tensor) -> None:

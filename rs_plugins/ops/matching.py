@@ -8,7 +8,7 @@ from torch import Tensor
 
 from rs_plugins.geometry.overlap import Divisor, Geometry, MatchAddresses
 from rs_plugins.ops import kernels, library
-from rs_plugins.ops.measures import check_rows, for_kernel
+from rs_plugins.ops.inputs import check_rows, for_kernel
 
 
 class Matches(NamedTuple):

@@ -8,7 +8,7 @@ from torch import Tensor
 from rs_plugins.errors import InputError
 from rs_plugins.geometry.overlap import Geometry
 from rs_plugins.ops import kernels, library
-from rs_plugins.ops.measures import (
+from rs_plugins.ops.inputs import (
     as_rows,
     check_one_device,
     check_rows,

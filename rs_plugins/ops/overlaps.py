@@ -7,7 +7,7 @@ from torch import Tensor
 from rs_plugins.errors import InputError
 from rs_plugins.geometry.overlap import Divisor, Geometry
 from rs_plugins.ops import kernels, library
-from rs_plugins.ops.measures import (
+from rs_plugins.ops.inputs import (
     MAX_ROWS,
     as_rows,
     check_rows,

@@ -9,14 +9,16 @@ from torch import Tensor
 
 from rs_plugins.errors import InputError
 from rs_plugins.ops import kernels, library
-from rs_plugins.ops.feature_maps import (
+from rs_plugins.ops.inputs import (
     accumulator_dtype,
+    as_rows,
     check_map,
+    check_one_device,
+    check_rows,
     dense_map,
     empty_map,
     is_channels_last,
 )
-from rs_plugins.ops.measures import as_rows, check_one_device, check_rows
 
 MAX_OUTPUT_SIDE = 1024
 MAX_SAMPLING_RATIO = 1024

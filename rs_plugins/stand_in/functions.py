@@ -9,7 +9,7 @@ from torch.nn import functional
 from torch.nn.modules.utils import _pair
 
 from rs_plugins import ops
-from rs_plugins.ops.measures import for_kernel
+from rs_plugins.ops.inputs import for_kernel
 from rs_plugins.ops.roi_align import roi_align_upright
 from rs_plugins.stand_in import missing
 

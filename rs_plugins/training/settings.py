@@ -11,7 +11,7 @@ from mmengine.config import Config, DictAction
 
 from rs_plugins.engine import configs
 from rs_plugins.errors import InputError
-from rs_plugins.models.common.timm_backbone import stages_at
+from rs_plugins.models.common.backbones import stages_at
 
 # What MMEngine's runner reads, and then what we do.
 _READ = (

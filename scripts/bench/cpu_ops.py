@@ -17,7 +17,7 @@ from scipy.ndimage import gaussian_filter
 from torch import Tensor
 
 from rs_plugins import ops
-from rs_plugins.models.aspdnet.targets import density_target
+from rs_plugins.models.aspdnet.head import density_target
 from rs_plugins.models.rfl.loss import ReducedFocalLoss
 from scripts.bench import deformable
 from scripts.bench import workloads as w

@@ -54,7 +54,7 @@ def test_the_pretend_gpu_catches_a_stray_tensor():
 @pytest.mark.parametrize("method", METHODS)
 def test_no_tensor_is_left_on_the_cpu(method, device):
     with mode_for(device):
-        model, card = built(method, device)
+        model, _ = built(method, device)
         for objects in (True, False):
             loss = step(model, method, objects=objects)["loss"]
             assert loss.device == device and loss.isfinite()

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 from rs_plugins.scoring.points import matched_points
-from rs_plugins.scoring.report import Curve
-from rs_plugins.scoring.thresholds import fit_thresholds
+from rs_plugins.scoring.report import Curve, fit_thresholds
 
 
 def curve(right, wrong):

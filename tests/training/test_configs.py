@@ -14,7 +14,7 @@ from rs_plugins.engine.configs import packaged_configs
 from rs_plugins.formats.labels.dota import CLASSES
 from rs_plugins.geometry.objects import Objects
 from rs_plugins.geometry.shapes import box_corners
-from rs_plugins.inference.tasks.scale import choose_scale
+from rs_plugins.inference.tasks.base import choose_scale
 from rs_plugins.training.settings import read_config
 from tests import stock
 from tests.commands import run_command

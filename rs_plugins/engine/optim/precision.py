@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_map
 
 from rs_plugins.native import cpu_has_bfloat16
-from rs_plugins.ops.feature_maps import is_channels_last
+from rs_plugins.ops.inputs import is_channels_last
 
 
 def uses_mmcv_ops(model: nn.Module) -> bool:

@@ -3,13 +3,10 @@
 from rs_plugins.errors import InputError
 from rs_plugins.files.text import FormatError
 from rs_plugins.formats.labels import (
-    aihub,
     coco,
     createml,
     cvat,
     dota,
-    fair1m,
-    hrsc,
     label_studio,
     labelme,
     layers,
@@ -26,11 +23,11 @@ FORMATS = (
     yolo.FORMAT,
     dota.FORMAT,
     cvat.FORMAT,
-    hrsc.FORMAT,
-    fair1m.FORMAT,
+    voc.HRSC,
+    voc.FAIR1M,
     voc.FORMAT,
     xview.FORMAT,
-    aihub.FORMAT,
+    xview.AI_HUB,
     layers.FORMAT,
     labelme.FORMAT,
     soda.FORMAT,

@@ -1,4 +1,4 @@
-"""VOC's XML, and its oriented kin: DIOR-R, roLabelImg and DroneVehicle."""
+"""VOC's XML, and its oriented kin: DIOR-R, roLabelImg, DroneVehicle, HRSC2016 and FAIR1M."""
 
 import math
 from collections.abc import Iterator
@@ -79,5 +79,43 @@ FORMAT = LabelFormat(
     (".xml",),
     lambda source: source.xml.tag == "annotation",
     _read,
+    silence_is_background=True,
+)
+
+
+def _read_hrsc(source: LabelFile) -> Iterator[ImageRecord]:
+    shapes, root = LabelBuilder(), source.xml
+    for position, element in enumerate(root.iter("hrsc_object"), start=1):
+        source.where = f"object {position}"
+        box = numbers(element, "mbox_cx", "mbox_cy", "mbox_w", "mbox_h", "mbox_ang")
+        # Its 31 kinds of ship are one class in the benchmark, as in MMRotate.
+        add_turned(shapes, "ship", box, is_flagged(element.findtext("difficult")))
+    size = declared_size(root.findtext("img_sizewidth"), root.findtext("img_sizeheight"))
+    yield ImageRecord(shapes.labels(), size=size)
+
+
+HRSC = LabelFormat(
+    "HRSC2016",
+    (".xml",),
+    lambda source: source.xml.tag == "hrsc_image",
+    _read_hrsc,
+    silence_is_background=True,
+)
+
+
+def _read_fair1m(source: LabelFile) -> Iterator[ImageRecord]:
+    shapes = LabelBuilder()
+    for position, element in enumerate(source.xml.iter("object"), start=1):
+        source.where = f"object {position}"
+        values = ",".join(point.text or "" for point in element.iter("point")).split(",")
+        shapes.outline(class_name(element.findtext("possibleresult/name")), coordinates(values))
+    yield entry(source.xml, shapes)
+
+
+FAIR1M = LabelFormat(
+    "FAIR1M",
+    (".xml",),
+    lambda source: source.xml.find("objects/object/possibleresult") is not None,
+    _read_fair1m,
     silence_is_background=True,
 )

@@ -1,4 +1,4 @@
-"""xView (Lam et al. 2018): its classes, and its one GeoJSON of labels."""
+"""xView (Lam et al. 2018) and AI Hub: GeoJSON whose properties hold pixel coordinates."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -7,7 +7,7 @@ import numpy as np
 
 from rs_plugins.files.text import FormatError, coordinates, parse_json, shown
 from rs_plugins.formats.labels.label_file import ImageRecord, LabelFile, LabelFormat
-from rs_plugins.formats.labels.record import Labels
+from rs_plugins.formats.labels.record import LabelBuilder, Labels, class_name
 from rs_plugins.geometry.shapes import upright_quads
 
 CLASSES = {
@@ -93,3 +93,25 @@ def box_quads(boxes: Any) -> np.ndarray:
     """A box that ends before it starts is empty, as it is to the official scorer."""
     bounds = np.reshape(boxes, (-1, 4))
     return upright_quads(np.hstack([bounds[:, :2], np.maximum(bounds[:, :2], bounds[:, 2:])]))
+
+
+def _read_aihub(source: LabelFile) -> Iterator[ImageRecord]:
+    shapes, image = LabelBuilder(), None
+    for position, feature in enumerate(source.json["features"], start=1):
+        source.where, about = f"feature {position}", feature["properties"]
+        image = about.get("image_id")
+        if about["object_imcoords"] == "EMPTY":
+            source.findings.leave_out("Features that are no objects", source.path)
+        else:
+            corners = coordinates(about["object_imcoords"].split(","))
+            shapes.outline(class_name(about["type_name"]), corners)
+    yield ImageRecord(shapes.labels(), image if isinstance(image, str) else None)
+
+
+AI_HUB = LabelFormat(
+    "AI Hub",
+    (".json", ".geojson"),
+    lambda source: '"object_imcoords"' in source.text,
+    _read_aihub,
+    turned_by_exif=False,
+)

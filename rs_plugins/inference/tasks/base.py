@@ -1,5 +1,6 @@
 """The interface of a task."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -11,11 +12,11 @@ from rs_plugins.errors import InputError
 from rs_plugins.formats.labels.record import LabelKind
 from rs_plugins.geometry.fusion import Postprocessing
 from rs_plugins.geometry.objects import Objects
+from rs_plugins.geometry.shapes import lengths_and_widths
 from rs_plugins.inference.batches import Job, Tile
 from rs_plugins.inference.card import ModelCard
 from rs_plugins.inference.journal import Arrays
 from rs_plugins.inference.scorers import Scorer, scorer_from
-from rs_plugins.inference.tasks.scale import choose_scale
 from rs_plugins.tiling.density import DensityMap
 from rs_plugins.tiling.plan import Step
 from rs_plugins.tiling.preprocessing import Tiling
@@ -112,3 +113,30 @@ class Task(ABC):
                 f"The config's evaluator cannot score the task {self.card.kind!r}. Use SceneMetric "
                 "or PointMetric for boxes, PointMetric for points, and CountMetric for a density."
             )
+
+
+# Pixels across. Thin objects are not shrunk below the first, and are enlarged towards the second.
+SAFE_WIDTH, LEAST_WIDTH = 6, 5
+
+
+MAX_VIEW = 384
+
+
+def choose_scale(objects: Objects, view: int, zoom: float | None = None) -> tuple[float, int]:
+    """A zoom and a view size at which each class's large objects fit and its small ones survive."""
+    objects = objects[objects.areas > 0]
+    lengths, widths = lengths_and_widths(objects.points)
+    classes = [objects.labels == label for label in np.unique(objects.labels)]
+    if not classes:
+        return zoom or 1.0, view
+    longest = max(np.percentile(lengths[rows], 90) for rows in classes)
+    thinnest = min(np.percentile(widths[rows], 10) for rows in classes)
+    if zoom is None:
+        least = min(2, max(LEAST_WIDTH / thinnest, min(1, SAFE_WIDTH / thinnest)))
+        zoom = rounded_zoom(max(least, min(1, view / longest), 1 / 16))
+    return zoom, max(view, min(MAX_VIEW, 32 * math.ceil(0.9 * longest * zoom / 32)))
+
+
+def rounded_zoom(zoom: float) -> float:
+    # Resampling by a little blurs for no gain.
+    return 1.0 if 0.85 < zoom < 1.25 else round(float(zoom), 2)

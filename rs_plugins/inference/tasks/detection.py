@@ -18,8 +18,7 @@ from rs_plugins.inference.batches import Job, Tile
 from rs_plugins.inference.card import ModelCard
 from rs_plugins.inference.journal import Arrays
 from rs_plugins.inference.scorers import BoxScorer, PointScorer, Scorer
-from rs_plugins.inference.tasks.base import Recall, Task
-from rs_plugins.inference.tasks.scale import rounded_zoom
+from rs_plugins.inference.tasks.base import Recall, Task, rounded_zoom
 from rs_plugins.scoring.report import Report
 from rs_plugins.tiling import seams
 from rs_plugins.tiling.density import DensityMap, density_of

@@ -11,8 +11,7 @@ from torch import Tensor
 
 from rs_plugins.models.ape.rpn_head import APERPNHead, Config
 from rs_plugins.models.common import task_aligned
-from rs_plugins.models.common.cells import grid_of
-from rs_plugins.models.common.detections import by_cell
+from rs_plugins.models.common.detections import by_cell, grid_of
 from rs_plugins.ops import nms_rotated
 
 

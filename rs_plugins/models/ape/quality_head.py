@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from rs_plugins.geometry.overlap import Divisor, Geometry
-from rs_plugins.models.ape import roi_coders
+from rs_plugins.models.ape.coder import decode_boxes, decode_vertices, encode_boxes, encode_vertices
 from rs_plugins.models.ape.roi_head import IGNORED_SHARE, APECascadeRoIHead, as_rois, disturbed
 from rs_plugins.models.common.boxes import as_boxes, as_quads
 from rs_plugins.models.common.task_aligned import GroundTruth, ignored_of, refuse_other_losses
@@ -70,8 +70,8 @@ class QualityCascadeRoIHead(APECascadeRoIHead):
         logits, codes = self.bbox_head[0](x, rois)
         with torch.autocast(rois.device.type, enabled=False):
             rows, weights = _matched(rois, truths, self.geometry)
-            refined = roi_coders.decode_boxes(rois[:, 1:], codes)
-            targets = roi_coders.encode_boxes(rois[:, 1:], boxes[rows])[:, : codes.shape[1]]
+            refined = decode_boxes(rois[:, 1:], codes)
+            targets = encode_boxes(rois[:, 1:], boxes[rows])[:, : codes.shape[1]]
             iou = diff_iou_rotated_2d(refined, boxes[rows])
             misfit = 0.1 * (codes - targets).abs().sum(dim=1) + 2 * (1 - iou)
             # Distributed training stops if a weight gets no gradient.
@@ -81,9 +81,9 @@ class QualityCascadeRoIHead(APECascadeRoIHead):
         logits, codes = self.bbox_head[1](x, rois)
         with torch.autocast(rois.device.type, enabled=False):
             rows, weights = _matched(rois, truths, Geometry.ROTATED)
-            targets = roi_coders.encode_vertices(rois[:, 1:], quads[rows])
+            targets = encode_vertices(rois[:, 1:], quads[rows])
             second = 0.1 * (codes - targets).abs().sum(dim=1).dot(weights)
-            found = roi_coders.decode_vertices(rois[:, 1:], codes.detach())
+            found = decode_vertices(rois[:, 1:], codes.detach())
             iou = box_iou_quadri(found, quads[rows], aligned=True)
             quality = ((iou - _WORTHLESS) / (_PERFECT - _WORTHLESS)).clamp(0, 1) * weights
             likelihoods = logits.log_softmax(dim=1)

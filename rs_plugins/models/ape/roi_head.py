@@ -13,7 +13,7 @@ from torch import Tensor
 
 from rs_plugins.errors import InputError
 from rs_plugins.geometry.overlap import Divisor, Geometry
-from rs_plugins.models.ape import roi_coders
+from rs_plugins.models.ape.coder import decode_boxes, decode_vertices, encode_boxes, encode_vertices
 from rs_plugins.models.ape.fused_head import FusedLevelsHead
 from rs_plugins.models.common.boxes import as_boxes, as_quads
 from rs_plugins.models.common.detections import final_detections
@@ -157,7 +157,7 @@ class APECascadeRoIHead(BaseRoIHead):
                 f"s{stage}.loss_bbox": weight * box_loss,
             }
             if stage == 0:
-                refined = roi_coders.decode_boxes(boxes, codes.detach())
+                refined = decode_boxes(boxes, codes.detach())
                 # The next sampler adds the labels again.
                 proposals = [
                     refined[(rois[:, 0] == image) & ~is_label] for image in range(len(batch))
@@ -177,13 +177,9 @@ class APECascadeRoIHead(BaseRoIHead):
         chosen = self.bbox_sampler[stage].sample(assigned, candidates, objects)
 
         if stage == 0:
-            targets = roi_coders.encode_boxes(
-                chosen.pos_priors, truth.boxes[chosen.pos_assigned_gt_inds]
-            )
+            targets = encode_boxes(chosen.pos_priors, truth.boxes[chosen.pos_assigned_gt_inds])
         else:
-            targets = roi_coders.encode_vertices(
-                chosen.pos_priors, truth.quads[chosen.pos_assigned_gt_inds]
-            )
+            targets = encode_vertices(chosen.pos_priors, truth.quads[chosen.pos_assigned_gt_inds])
         background = torch.full_like(chosen.neg_inds, self.num_classes)
         is_label = torch.cat([chosen.pos_is_gt.bool(), torch.zeros_like(background).bool()])
         return Sampled(
@@ -202,10 +198,10 @@ class APECascadeRoIHead(BaseRoIHead):
         return torch.cat(logits), torch.cat(quads)
 
     def judged(self, x: Sequence[Tensor], rois: Tensor) -> tuple[Tensor, Tensor]:
-        refined = roi_coders.decode_boxes(rois[:, 1:], self.bbox_head[0](x, rois)[1])
+        refined = decode_boxes(rois[:, 1:], self.bbox_head[0](x, rois)[1])
         # Stage 1 has learnt to like fragments, so its score is left out.
         logits, codes = self.bbox_head[1](x, torch.cat([rois[:, :1], refined], dim=1))
-        return logits, roi_coders.decode_vertices(refined, codes)
+        return logits, decode_vertices(refined, codes)
 
     def scores(self, logits: Tensor, objectness: Tensor) -> Tensor:
         share = self.objectness_share
@@ -230,7 +226,7 @@ class APECascadeRoIHead(BaseRoIHead):
 
 
 def disturbed(boxes: Tensor) -> Tensor:
-    return roi_coders.decode_boxes(boxes, torch.randn_like(boxes) * boxes.new_tensor(JITTER))
+    return decode_boxes(boxes, torch.randn_like(boxes) * boxes.new_tensor(JITTER))
 
 
 def as_rois(boxes_by_image: list[Tensor]) -> Tensor:

@@ -19,8 +19,7 @@ from rs_plugins.models.common.boxes import (
     in_original_image,
     long_side_first,
 )
-from rs_plugins.models.common.cells import CellGrid, grid_of
-from rs_plugins.models.common.detections import by_cell, cells_above
+from rs_plugins.models.common.detections import CellGrid, by_cell, cells_above, grid_of
 from rs_plugins.ops import nms_rotated
 
 Config = dict[str, Any]

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from rs_plugins.models.common.boxes import rotated
-from rs_plugins.models.common.cells import CellGrid
+from rs_plugins.models.common.detections import CellGrid
 
 BACKGROUND, IGNORED = -1, -2
 # Each side of a box loses this share of the short side.

@@ -14,8 +14,8 @@ from rs_plugins.errors import InputError
 from rs_plugins.geometry.overlap import Divisor, Geometry
 from rs_plugins.models.common.boxes import as_boxes, as_quads
 from rs_plugins.ops import box_iou_rotated
+from rs_plugins.ops.inputs import for_kernel
 from rs_plugins.ops.matching import match
-from rs_plugins.ops.measures import for_kernel
 
 # What each known calculator measures. Priors with four columns are always compared upright.
 _PLAIN = ("BboxOverlaps2D", "RBbox2HBboxOverlaps2D", "RBboxOverlaps2D", "FastRBboxOverlaps2D")

@@ -13,8 +13,7 @@ from torch.nn import functional
 
 from rs_plugins.errors import InputError
 from rs_plugins.models.common.boxes import as_boxes, long_side_first, to_frame
-from rs_plugins.models.common.cells import CellGrid, grid_of
-from rs_plugins.models.common.detections import by_cell
+from rs_plugins.models.common.detections import CellGrid, by_cell, grid_of
 from rs_plugins.ops import box_iou_rotated, diff_iou_rotated_2d
 
 # An object looks this many cells to each side of its centre, on every level.

@@ -9,8 +9,7 @@ from mmdet.models.utils import unpack_gt_instances
 from torch import Tensor, nn
 
 from rs_plugins.models.common.aligned_head import FIRST_LOGIT, AlignedHead, Config, started
-from rs_plugins.models.common.cells import grid_of
-from rs_plugins.models.common.detections import by_cell
+from rs_plugins.models.common.detections import by_cell, grid_of
 from rs_plugins.models.dfsnet.layers import ReceptiveFieldAdaptiveModule
 
 Outputs = tuple[list[Tensor], list[Tensor]]

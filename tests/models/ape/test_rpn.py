@@ -7,7 +7,7 @@ from mmengine.structures import InstanceData
 
 from rs_plugins.models.ape.rpn_targets import BACKGROUND, IGNORED, assign_cells
 from rs_plugins.models.common.boxes import long_side_first
-from rs_plugins.models.common.cells import CellGrid
+from rs_plugins.models.common.detections import CellGrid
 from tests.shapes import assert_near, corners, random_boxes, shapely_box_overlap
 
 STRIDES = (4, 8, 16, 32, 64)

@@ -7,9 +7,8 @@ from scipy.special import kl_div
 
 from rs_plugins.engine import configs
 from rs_plugins.errors import InputError
-from rs_plugins.models.aspdnet.head import DensityHead
+from rs_plugins.models.aspdnet.head import DensityHead, density_target
 from rs_plugins.models.aspdnet.layers import SettlingNorm
-from rs_plugins.models.aspdnet.targets import density_target
 from rs_plugins.training.settings import read_config
 from tests import stock
 from tests.layouts import write_files

@@ -5,7 +5,7 @@ from mmengine.registry import MODELS
 from safetensors.torch import save_file
 
 from rs_plugins.errors import InputError
-from rs_plugins.models.common.folded_resnet import FoldedResNet
+from rs_plugins.models.common.backbones import FoldedResNet
 
 
 def resnet(kind, **options):

@@ -1,7 +1,7 @@
 import torch
 
 from rs_plugins.models.common import task_aligned
-from rs_plugins.models.common.cells import CellGrid
+from rs_plugins.models.common.detections import CellGrid
 
 STRIDES = 4, 8, 16
 
