@@ -5,6 +5,6 @@ Importing this package makes its names usable in configs, and imports nothing el
 
 from rs_plugins.import_hooks import after_import
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 after_import("mmengine.registry", "rs_plugins.registry", "register_all")

@@ -58,7 +58,7 @@ def cpu_has_bfloat16() -> bool:
 
 
 def default_threads() -> int:
-    """OpenMP's: ``OMP_NUM_THREADS``, or else the processors that this process may use."""
+    """OpenMP's default: ``OMP_NUM_THREADS``, or else the processors that this process may use."""
     return _ask("rs_default_threads")
 
 

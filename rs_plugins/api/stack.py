@@ -36,7 +36,7 @@ _IMPORTS = (
     "mmrotate.datasets",
     "mmrotate.evaluation",
 )
-# a telling part of the error -> the cause and the cure
+# Other packages report these faults only in their messages. Each maps to its cause and remedy.
 _KNOWN_FAULTS = {
     "undefined symbol": (
         "It was compiled for another version of torch. None need be compiled: run "

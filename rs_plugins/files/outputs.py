@@ -51,7 +51,7 @@ def staged(
 ) -> Iterator[Path]:
     """Give a scratch folder whose files move into ``folder`` if the block ends without error.
 
-    It lies ``within`` another folder, if one is given. ``announce`` is told each file and its name.
+    It is made in ``within``, if given. ``announce`` gets each file and its name before it moves.
     """
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=_SCRATCH, dir=within or folder) as name:
@@ -60,7 +60,7 @@ def staged(
             yield scratch
             files = [path for path in scratch.rglob("*") if path.is_file()]
             for file in files:
-                # On disk before it has its name, or a power cut could leave a short file there.
+                # Without this, a power cut could leave a short file under the final name.
                 with file.open("rb+") as written:
                     os.fsync(written.fileno())
                 if announce:
@@ -72,6 +72,6 @@ def staged(
 
 
 def remove_leftovers(folder: Path) -> None:
-    """The scratch folders of a run that was killed. No other may be writing to ``folder``."""
+    """Delete the scratch folders of a killed run. No other run may be writing to ``folder``."""
     for scratch in folder.glob(f"{_SCRATCH}*"):
         shutil.rmtree(scratch, ignore_errors=True)

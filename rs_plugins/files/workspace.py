@@ -1,4 +1,4 @@
-"""An output folder that a run may go on filling after a stop."""
+"""An output folder in which an interrupted run can be resumed."""
 
 import contextlib
 import hashlib
@@ -15,7 +15,7 @@ _UNFINISHED = ".unfinished"
 
 
 class Workspace:
-    """It replaces only files that a run of the same ``settings`` wrote, and that are unchanged."""
+    """Replaces only unchanged files that a run with the same ``settings`` wrote."""
 
     def __init__(self, out: Path, settings: object, overwrite: bool) -> None:
         self.out, self.overwrite = out, overwrite
@@ -57,7 +57,7 @@ class Workspace:
         return staged(self.out, self.folder, announce)
 
     def finish(self) -> None:
-        """Forget this run, and any other that was stopped on its way to the same files."""
+        """Delete this run's journal, and that of any interrupted run for the same files."""
         for folder in self.folder.parent.iterdir():
             claims = folder / "claims"
             if folder == self.folder or (

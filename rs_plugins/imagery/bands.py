@@ -10,7 +10,7 @@ RGB = ("red", "green", "blue")
 PLAIN_LAYOUT = "RGB or grey"
 MAX_BANDS = 512
 _SHORT = {"r": "red", "g": "green", "b": "blue", "ir": "nir", "n": "nir", "nir 1": "nir"}
-# The first that fits a description gives its name.
+# The first pattern that matches a band's description gives its name. None keeps the match itself.
 _KNOWN = {
     r"red ?edge(?: ?\d)?|coastal|deep blue|swir ?\d?|nir ?2": None,
     r"nir|near ?(?:ir|infra ?red)|infra ?red": "nir",
@@ -22,7 +22,7 @@ Choice = Sequence[int | str]
 
 
 def band_name(description: str | None) -> str | None:
-    """``Band 3 (Red)`` is ``red``. ``Layer_3`` says nothing."""
+    """The name in a description: ``red`` for ``Band 3 (Red)``, and None for ``Layer_3``."""
     words = " ".join(re.findall(r"[^\W_]+", (description or "").casefold()))
     for pattern, name in _KNOWN.items():
         if found := re.search(rf"\b(?:{pattern})\b", words):
@@ -32,7 +32,7 @@ def band_name(description: str | None) -> str | None:
 
 @dataclass(frozen=True)
 class BandLayout:
-    """What a file says of its bands."""
+    """The names that a file gives its bands, by their descriptions and by their colour tags."""
 
     source: object
     described: tuple[str | None, ...]
@@ -80,17 +80,17 @@ class BandLayout:
 
 @dataclass(frozen=True)
 class Bands:
-    """What a model learnt from."""
+    """The bands that a model was trained on."""
 
     numbers: Sequence[int] | None = None
     """None for plain colour or grey."""
     names: Sequence[str | None] | None = None
     layouts: Sequence[str] = (PLAIN_LAYOUT,)
-    """The kinds of file in which ``numbers`` hold, such as ``5 bands``."""
+    """The band counts of the training images, such as ``5 bands``. ``numbers`` apply to those."""
 
     @property
     def channels(self) -> int:
-        """One band is read as grey, into three."""
+        """The network's input channels. A single band is repeated into three."""
         return len(self.numbers) if self.numbers and len(self.numbers) > 1 else 3
 
     @classmethod
@@ -105,13 +105,13 @@ class Bands:
         if not any(first.described) and any(
             name in RGB and RGB.index(name) != place for place, name in enumerate(names[:3])
         ):
-            # The user has overruled the tags.
+            # The chosen order contradicts the colour tags, so the tags are wrong.
             names = [None] * len(numbers)
         counts = sorted({len(layout.tagged) for layout in layouts})
         return cls(tuple(numbers), tuple(names), tuple(f"{count} bands" for count in counts))
 
     def chosen(self, layout: BandLayout, choice: Choice | None = None) -> list[int]:
-        """The numbers to read in a file: the user's ``choice``, or those that mean the same."""
+        """The bands to read in a file: the user's ``choice``, or those that match the model's."""
         if choice:
             numbers = layout.numbers(choice)
             if len(numbers) not in ({1, 3} if self.channels == 3 else {self.channels}):
@@ -119,8 +119,8 @@ class Bands:
                     f"The model reads {self.channels} bands, and --bands names {len(numbers)}."
                 )
             return numbers
-        if alike := self._alike(layout):
-            return alike
+        if matching := self._matching(layout):
+            return matching
         if not self.numbers:
             raise InputError(
                 f"{layout.source} has {layout}, and their order cannot be known. Say which to "
@@ -133,7 +133,7 @@ class Bands:
             f"{' or '.join(self.layouts)}. Say with --bands which of its bands are those."
         )
 
-    def _alike(self, layout: BandLayout) -> list[int] | None:
+    def _matching(self, layout: BandLayout) -> list[int] | None:
         same_kind = f"{len(layout.tagged)} bands" in self.layouts
         if not self.numbers:
             first_ones = [1, 2, 3] if len(layout.tagged) >= 3 else [1]

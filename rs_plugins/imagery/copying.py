@@ -1,4 +1,4 @@
-"""Copies of images that stand on their own."""
+"""Copying an image so that the copy does not depend on the original's folder."""
 
 import shutil
 from collections.abc import Callable
@@ -19,7 +19,7 @@ _ROWS_AT_ONCE = 256
 def copy_image(
     image: Path, folder: Path, name: str, part: Callable[[int, int], Any] | None = None
 ) -> Path:
-    """With its side files. ``part`` gives, for the image's size, the only shape to keep."""
+    """Side files are copied too. ``part(width, height)`` gives the only area to keep, if any."""
     if part or image.suffix.lower() == ".vrt" or has_header(image):
         return _as_geotiff(image, folder / f"{name}.tif", part)
     copy = folder / f"{name}{image.suffix}"
@@ -34,20 +34,20 @@ def copy_image(
 def _as_geotiff(image: Path, copy: Path, part: Callable[[int, int], Any] | None) -> Path:
     import rasterio
 
-    with open_raster(image) as raster, open_file(image, side_files=True) as notes, reading(copy):
-        width, height, bands = raster.width, raster.height, range(1, notes.count + 1)
+    with open_raster(image) as raster, open_file(image, side_files=True) as metadata, reading(copy):
+        width, height, bands = raster.width, raster.height, range(1, metadata.count + 1)
         shape = part and part(width, height)
-        about = dict(crs=notes.crs, transform=notes.transform, nodata=notes.nodata)
+        about = dict(crs=metadata.crs, transform=metadata.transform, nodata=metadata.nodata)
         layout = dict(dtype=raster.dtype, tiled=True, compress="deflate", bigtiff="IF_SAFER")
         with (
             rasterio.Env(GDAL_TIFF_INTERNAL_MASK=True),
             rasterio.open(copy, "w", "GTiff", width, height, len(bands), **about, **layout) as file,
         ):
             if raster.palette is None:
-                file.colorinterp = notes.colorinterp
+                file.colorinterp = metadata.colorinterp
             else:
-                file.write_colormap(1, notes.colormap(1))
-            file.descriptions = notes.descriptions
+                file.write_colormap(1, metadata.colormap(1))
+            file.descriptions = metadata.descriptions
             for top in range(0, height, _ROWS_AT_ONCE):
                 window = 0, top, width, min(top + _ROWS_AT_ONCE, height)
                 values, rows = raster.values(bands, window), ((top, window[3]), (0, width))

@@ -1,4 +1,4 @@
-"""Pictures of detections and labels."""
+"""Drawing objects and text on an image."""
 
 import colorsys
 import importlib.util
@@ -15,10 +15,10 @@ _MOST_CAPTIONS = 40
 _SUBPIXEL_BITS = 4
 
 Text = tuple[tuple[float, float] | None, str, tuple[int, ...]]
-"""Where, what and in which colour. With no place, it is a line of the legend."""
+"""A position, a text and a colour. A text with no position is a line of the legend."""
 
 
-# Bright on most ground, and each far from all the others.
+# These stand out on most ground, and are easy to tell apart.
 _COLOURS = (
     (255, 225, 25), (0, 220, 255), (255, 50, 230), (60, 255, 60), (255, 60, 50), (255, 255, 255),
     (70, 110, 255), (255, 150, 20), (170, 255, 200), (160, 60, 230), (255, 175, 200), (0, 160, 130),
@@ -75,7 +75,7 @@ def with_texts(image: np.ndarray, texts: Sequence[Text]) -> np.ndarray:
 
 
 def _font(size: int) -> ImageFont.FreeTypeFont:
-    """OpenCV's own letters have no accents."""
+    """matplotlib's DejaVu Sans, since OpenCV's own font has no accents."""
     # Found without importing matplotlib, which is slow.
     package = Path(getattr(importlib.util.find_spec("matplotlib"), "origin", "")).parent
     return ImageFont.truetype(package / "mpl-data/fonts/ttf/DejaVuSans.ttf", size)

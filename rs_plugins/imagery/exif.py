@@ -26,7 +26,7 @@ def _orientation_of(path: Path) -> int:
     """1 for an image that viewers show as it is stored."""
     from PIL import Image, JpegImagePlugin, PngImagePlugin, TiffImagePlugin, WebPImagePlugin
 
-    # Not by Image.open, which refuses a large image, nor getexif, which decodes a whole PNG.
+    # Image.open would refuse a large image, and a PNG's own getexif would decode all of it.
     for kind in (
         JpegImagePlugin.JpegImageFile,
         PngImagePlugin.PngImageFile,

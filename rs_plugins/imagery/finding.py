@@ -10,9 +10,9 @@ from rs_plugins.files.listing import is_image, unique_names, visible_files
 from rs_plugins.imagery import vrt
 from rs_plugins.imagery.opening import has_header
 
-_BARE_NUMBERS = ("", ".dat", ".bin", ".raw", ".envi")
+_RAW_SUFFIXES = ("", ".dat", ".bin", ".raw", ".envi")
 # Labels, our own outputs, and what GDAL reads beside an image.
-_COMPANIONS = frozenset(
+_SIDE_SUFFIXES = frozenset(
     f".{suffix}"
     for suffix in (
         "txt xml json geojson csv yaml yml md mat names gpkg shp shx dbf cpg qmd "
@@ -22,11 +22,11 @@ _COMPANIONS = frozenset(
 
 
 def images_among(files: Sequence[Path]) -> list[Path]:
-    """Less the sheets of any VRT among them, which shows the same ground."""
+    """The images, without the sheets of any VRT among them, since it shows the same ground."""
     images = [
         path
         for path in files
-        if is_image(path) or (path.suffix.lower() in _BARE_NUMBERS and has_header(path))
+        if is_image(path) or (path.suffix.lower() in _RAW_SUFFIXES and has_header(path))
     ]
     sheets: set[Path] = set()
     for path in images:
@@ -39,7 +39,9 @@ def images_among(files: Sequence[Path]) -> list[Path]:
 
 def unread_among(files: Sequence[Path], images: Sequence[Path]) -> list[Path]:
     read = set(images)
-    return [path for path in files if path not in read and path.suffix.lower() not in _COMPANIONS]
+    return [
+        path for path in files if path not in read and path.suffix.lower() not in _SIDE_SUFFIXES
+    ]
 
 
 def find_images(places: Iterable[Path], excluding: Sequence[Path] = ()) -> dict[str, Path]:

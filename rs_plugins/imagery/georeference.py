@@ -18,7 +18,7 @@ _SQUARE = 1.03
 
 @functools.cache
 def ellipsoid() -> Any:
-    from pyproj import Geod  # Most images have no place on the map.
+    from pyproj import Geod  # Slow to import, and many images are not georeferenced.
 
     return Geod(ellps="WGS84")
 
@@ -64,7 +64,7 @@ class Georeference:
 
     @property
     def outline(self) -> np.ndarray:
-        """On the map."""
+        """The four corners in map coordinates."""
         return self.to_map(np.array([(0, 0), (1, 0), (1, 1), (0, 1)]) * (self.width, self.height))
 
     @functools.cached_property
@@ -88,7 +88,7 @@ class Georeference:
 
 
 def read_georeference(path: Path) -> Georeference:
-    """From the file, or from a world file and ``.aux.xml``. Raises if it has none, and says why."""
+    """Read from the file or its side files. If there is none, the error says why."""
     with open_file(path, side_files=True) as file:
         return georeference_of(file, path)
 

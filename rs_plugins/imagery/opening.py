@@ -10,12 +10,12 @@ from rs_plugins.errors import InputError
 from rs_plugins.files.location import Location
 from rs_plugins.imagery import vrt
 
-# Chosen by content, not by suffix. GDAL's other drivers can follow links to other files and hosts.
+# GDAL picks a driver by a file's content. Those not listed can follow links to other hosts.
 _DRIVERS = [
     "GTiff", "PNG", "JPEG", "JP2OpenJPEG", "BMP", "GIF", "BIGGIF", "WEBP", "PNM", "HFA", "NITF",
     "PCIDSK", "AAIGrid", "RMF", "SGI", "TGA", "KRO", "LAN", "GSBG", "GS7BG", "MBTiles", "netCDF",
 ]  # fmt: skip
-# Bare numbers, which a header file of the same name describes.
+# Raw formats, in which a header file of the same name describes the pixels.
 _WITH_HEADER = ["ENVI", "EHdr", "RST", "SAGA", "RRASTER"]
 _HEADER_SUFFIXES = (".hdr", ".HDR", ".rdc", ".sgrd", ".gri")
 _OPTIONS = {
@@ -27,7 +27,7 @@ _OPTIONS = {
     "GDAL_VRT_ENABLE_PYTHON": "NO",
 }
 
-# Most training images have no place on the map. catch_warnings would not be safe across threads.
+# Many images are not georeferenced. The filter is global, as catch_warnings is not thread-safe.
 warnings.filterwarnings("ignore", "Dataset has no geotransform")
 
 
@@ -42,8 +42,8 @@ def has_header(path: Path) -> bool:
 
 @contextmanager
 def reading(path: object, side_files: bool = False) -> Iterator[None]:
-    """For each call into GDAL. Its settings belong to a thread."""
-    import rasterio  # Scoring text files needs none of it.
+    """Wrap each call into GDAL in this. GDAL keeps its settings for each thread separately."""
+    import rasterio  # Slow to import, and scoring text files does not need it.
 
     # Otherwise each open lists the folder, which is quadratic over a dataset.
     listing = "TRUE" if side_files else "EMPTY_DIR"

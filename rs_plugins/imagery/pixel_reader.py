@@ -1,4 +1,4 @@
-"""How one raster's numbers become a model's input. Deciding takes a sample, so it is done once."""
+"""Turning a raster's values into a model's input, by settings found once from a sample."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -18,6 +18,7 @@ class PixelReader:
     alpha: int | None = None
     """The band that is transparency."""
     fills: tuple[float, ...] = ()
+    """Values that mean no-data, though the file does not declare them."""
     levels: Radiometry | None = None
     """None for 8-bit numbers, which stay as they are."""
     is_estimated: bool = False
@@ -68,13 +69,13 @@ class PixelReader:
         channels = list(values) * (3 if len(values) == 1 else 1)
         return np.stack(channels, axis=-1), None if valid is None else np.logical_or.reduce(valid)
 
-    def for_model(self, learnt: Radiometry | None, spread: np.ndarray | None) -> "PixelReader":
-        """``spread`` is :func:`inspected`'s, of this scene or of all the sheets of a mosaic."""
-        if spread is None:
+    def for_model(self, learnt: Radiometry | None, quantiles: np.ndarray | None) -> "PixelReader":
+        """``quantiles`` are those that :func:`inspect_raster` gives."""
+        if quantiles is None:
             return replace(self, is_estimated=learnt is not None)
-        if learnt and (not spread.size or learnt.suits(spread)):
+        if learnt and (not quantiles.size or learnt.suits(quantiles)):
             return replace(self, levels=learnt)
-        return replace(self, levels=radiometry.estimated(spread), is_estimated=True)
+        return replace(self, levels=radiometry.estimated(quantiles), is_estimated=True)
 
 
 def inspect_raster(raster: Raster, bands: Sequence[int]) -> tuple[PixelReader, np.ndarray | None]:
@@ -90,15 +91,15 @@ def inspect_raster(raster: Raster, bands: Sequence[int]) -> tuple[PixelReader, n
         edges = (np.s_[..., 0], np.s_[..., 0, :], np.s_[..., -1], np.s_[..., -1, :])
         for edge, outermost in zip(edges, np.equal(window, raster.whole), strict=True):
             border.append(values[edge][:, known[edge] & outermost])
-        # By an odd step, so as not to fall on one column.
+        # An even step could sample only a few columns, so the step is odd.
         step = known.size * len(windows) // _MOST_SAMPLED // 2 * 2 + 1
         sample.append(values.reshape(len(values), -1)[:, ::step][:, known.ravel()[::step]])
     data = np.hstack(sample)
     fills = validity.fill_values(np.hstack(border), data, min(raster.width, raster.height))
     data = data[:, ~validity.at_fill(data, fills)]
     places = np.rint(QUANTILES * (data.shape[1] - 1)).astype(int)
-    spread = np.sort(data, axis=1)[:, places] if data.size else data
-    return replace(reading, fills=fills), spread.astype(np.float64)
+    quantiles = np.sort(data, axis=1)[:, places] if data.size else data
+    return replace(reading, fills=fills), quantiles.astype(np.float64)
 
 
 def _transparency(raster: Raster, bands: Sequence[int]) -> int | None:

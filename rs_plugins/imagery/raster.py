@@ -30,7 +30,7 @@ class Raster:
     has_mask = False
     palette: np.ndarray | None = None
     bits = 8
-    """Of an 8-bit type, how many are used."""
+    """The bits that an 8-bit type really uses, as in a 1-bit TIFF."""
 
     def values(self, bands: Sequence[int], window: Window) -> np.ndarray:
         """``(C, H, W)``"""
@@ -63,7 +63,7 @@ class Raster:
 
 
 class ArrayRaster(Raster):
-    """Bands last or bands first, whichever makes them the fewer."""
+    """An array with its bands first or last. The shorter of those two axes is the bands."""
 
     name = "The array"
 
@@ -97,10 +97,10 @@ class ArrayRaster(Raster):
 
 
 class GdalRaster(Raster):
-    """``notes`` is the same file with its ``.aux.xml``, and ``side_mask`` its ``.msk``."""
+    """``metadata`` is the same file opened with its ``.aux.xml``. ``side_mask`` is its ``.msk``."""
 
     def __init__(
-        self, file: Any, path: Path | None, notes: Any = None, side_mask: Any = None
+        self, file: Any, path: Path | None, metadata: Any = None, side_mask: Any = None
     ) -> None:
         self.file, self.path, self.name = file, path, path or file.name
         self.width, self.height, self._side_mask = file.width, file.height, side_mask
@@ -116,17 +116,17 @@ class GdalRaster(Raster):
             )
         if side_mask and side_mask.shape != file.shape:
             raise InputError(f"The .msk file of {self.name} is of another size. Remove it.")
-        notes = notes or file
+        metadata = metadata or file
         self.dtype = np.dtype("float32" if "complex" in file.dtypes[0] else file.dtypes[0])
-        tags = tuple(colour.name for colour in notes.colorinterp)
-        self.layout = BandLayout(self.name, tuple(map(band_name, notes.descriptions)), tags)
-        self.no_data = notes.nodatavals
+        tags = tuple(colour.name for colour in metadata.colorinterp)
+        self.layout = BandLayout(self.name, tuple(map(band_name, metadata.descriptions)), tags)
+        self.no_data = metadata.nodatavals
         with self._reading():
             self.has_mask = bool(side_mask) or has_own_mask(file)
         self.bits = min(8, int(file.tags(1, "IMAGE_STRUCTURE").get("NBITS", 8)))
         if tags[0] == "palette":
             self.palette = np.zeros((1 << 16, 4), np.uint8)
-            for index, colour in notes.colormap(1).items():
+            for index, colour in metadata.colormap(1).items():
                 self.palette[index] = colour
 
     def _reading(self) -> Any:
@@ -135,7 +135,7 @@ class GdalRaster(Raster):
 
     @property
     def is_tiled(self) -> bool:
-        """Whether a window costs only its own area."""
+        """Whether reading a window decodes little more than that window."""
         return self.file.driver == "GTiff" and max(self.file.block_shapes[0]) <= 1024 < self.width
 
     def values(self, bands: Sequence[int], window: Window) -> np.ndarray:
@@ -158,12 +158,12 @@ def _ranges(window: Window) -> tuple[tuple[int, int], ...]:
 @contextmanager
 def open_raster(path: Path) -> Iterator[GdalRaster]:
     with ExitStack() as files:
-        file, notes, mask = files.enter_context(open_file(path)), None, None
+        file, metadata, mask = files.enter_context(open_file(path)), None, None
         if beside(path, ".aux.xml"):
-            notes = files.enter_context(open_file(path, side_files=True))
+            metadata = files.enter_context(open_file(path, side_files=True))
         if side_file := beside(path, ".msk", ".MSK"):
             mask = files.enter_context(open_file(side_file))
-        yield GdalRaster(file, path, notes, mask)
+        yield GdalRaster(file, path, metadata, mask)
 
 
 def raster_of(image: Any) -> Raster:

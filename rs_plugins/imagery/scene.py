@@ -26,8 +26,8 @@ class Pixels(NamedTuple):
     """``(H, W)`` flags, or None if all of it is."""
 
 
-def _in_fours(pixels: np.ndarray, change: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-    """OpenCV takes four channels at most."""
+def _by_four_channels(pixels: np.ndarray, change: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    """Apply an OpenCV function to any number of channels. It takes four at most."""
     if pixels.ndim == 2:
         return change(pixels)
     parts = [change(each) for each in np.split(pixels, range(4, pixels.shape[2], 4), axis=2)]
@@ -35,20 +35,20 @@ def _in_fours(pixels: np.ndarray, change: Callable[[np.ndarray], np.ndarray]) ->
 
 
 def resized(pixels: np.ndarray, size: Sequence[int]) -> np.ndarray:
-    """To ``(width, height)``. Down to a half, bilinear sampling skips no pixel, and is quicker."""
+    """Resize to ``(width, height)``. Bilinear is quicker, but skips pixels below half size."""
     if tuple(size) == pixels.shape[1::-1]:
         return pixels
     import cv2  # Here, so that `check` and `score` run without it.
 
     skips = 4 * size[0] * size[1] < pixels.shape[0] * pixels.shape[1]
     method = cv2.INTER_AREA if skips else cv2.INTER_LINEAR
-    return _in_fours(pixels, lambda part: cv2.resize(part, size, interpolation=method))
+    return _by_four_channels(pixels, lambda part: cv2.resize(part, size, interpolation=method))
 
 
 def warped(
     pixels: np.ndarray, matrix: np.ndarray, size: Any, outside: ArrayLike | None = None
 ) -> np.ndarray:
-    """By a ``(2, 3)`` matrix, to ``(width, height)``. With no colour ``outside``, edges go on."""
+    """An affine warp to ``(width, height)``. With no colour for ``outside``, edges are repeated."""
     import cv2
 
     # OpenCV puts whole coordinates at pixel centres; ours are at pixel corners.
@@ -56,7 +56,7 @@ def warped(
     mode = cv2.BORDER_REPLICATE if outside is None else cv2.BORDER_CONSTANT
     colour = np.resize(0 if outside is None else outside, 4).tolist()
     shape = int(size[0]), int(size[1])
-    return _in_fours(
+    return _by_four_channels(
         pixels, lambda part: cv2.warpAffine(part, warp, shape, borderMode=mode, borderValue=colour)
     )
 
@@ -115,8 +115,8 @@ class RasterScene(Scene):
     def for_model(
         cls, raster: Raster, bands: Sequence[int], learnt: Radiometry | None = None
     ) -> "RasterScene":
-        reading, spread = inspect_raster(raster, bands)
-        return cls(raster, reading.for_model(learnt, spread))
+        reading, quantiles = inspect_raster(raster, bands)
+        return cls(raster, reading.for_model(learnt, quantiles))
 
     def native(self, window: Window) -> Pixels:
         return Pixels(*self.reading.pixels(self.raster, window))
@@ -134,7 +134,7 @@ def inside_shape(shape: Any, window: Window) -> np.ndarray:
 
 
 class PartOfScene(Scene):
-    """No-data outside a shapely shape."""
+    """A scene in which everything outside a shapely shape is no-data."""
 
     def __init__(self, scene: Scene, shape: Any) -> None:
         self.scene, self.shape, self.width, self.height = scene, shape, scene.width, scene.height
@@ -146,7 +146,7 @@ class PartOfScene(Scene):
 
 @contextmanager
 def open_scene(path: Path, choice: Choice | None = None) -> Iterator[RasterScene]:
-    """For looking at, with no model: bands that are in doubt are taken as they come."""
+    """Open an image to look at, with no model. Unmarked bands are read in the file's order."""
     with open_raster(path) as raster:
         any_kind = Bands(layouts=[f"{len(raster.layout.tagged)} bands"])
         bands = raster.layout.numbers(choice) if choice else any_kind.chosen(raster.layout)

@@ -42,7 +42,7 @@ class Tile(NamedTuple):
     job: Job
     step: Step
     pixels: np.ndarray | None
-    """As the view shows them. None where all is no-data."""
+    """Turned and flipped for the step's view. None if the tile is all no-data."""
     shape: Sequence[int]
     valid: np.ndarray | None
 
@@ -52,7 +52,7 @@ class Failure(NamedTuple):
     message: str
 
 
-def named(error: InputError, label: object) -> str:
+def error_naming(error: InputError, label: object) -> str:
     return str(error) if str(label) in str(error) else f"{label}: {error}"
 
 
@@ -76,7 +76,7 @@ def _tiles(job: Job, steps: Sequence[Step], estimated: list[object]) -> Iterator
 def _batches(
     work: Sequence[tuple[Job, Sequence[Step]]], most_pixels: int, estimated: list[object]
 ) -> Generator[list[Tile] | Failure, None, None]:
-    """Tiles of one shape go together, whichever scenes they are of."""
+    """Batch tiles of the same shape, also from different scenes."""
     waiting: dict[tuple[int, ...], list[Tile]] = {}
     for job, steps in work:
         try:
@@ -91,7 +91,7 @@ def _batches(
                 elif len(waiting) > 8:
                     yield waiting.pop(next(iter(waiting)))
         except InputError as error:
-            yield Failure(job, named(error, job.source.label))
+            yield Failure(job, error_naming(error, job.source.label))
     yield from waiting.values()
 
 
@@ -108,12 +108,12 @@ def _read_ahead(items: Generator[Any, None, None]) -> Iterator[Any]:
             pool.submit(items.close)
 
 
-def run(
+def run_windows(
     work: Sequence[tuple[Job, Sequence[Step]]],
     consume: Callable[[list[Tile]], object],
     most_pixels: int,
 ) -> Generator[Job | Failure, None, None]:
-    """Gives each job once ``consume`` has had all its steps, or once it has failed."""
+    """Yield each job once ``consume`` has had all its tiles, or its failure."""
     left, estimated = {job: len(steps) for job, steps in work}, list[object]()
     yield from (job for job, steps in work if not steps)
     for batch in _read_ahead(_batches([each for each in work if each[1]], most_pixels, estimated)):

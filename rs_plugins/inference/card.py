@@ -15,9 +15,9 @@ MAX_CONFIG_VALUES = 100_000
 DEFAULT_THRESHOLD = 0.5
 KINDS = "boxes", "points", "density"
 ACCELERATE = "rs_plugins.accelerate"
-# These fetch or unpickle other files, and the weights are in the model's own.
+# These config keys fetch or unpickle other files. A stored model has its weights and needs none.
 _WEIGHT_SOURCES = ("init_cfg", "pretrained", "checkpoint_path")
-# In DOTA, the one often fills most of the other.
+# In DOTA, a soccer field often fills most of a ground track field.
 _USUALLY_NESTED = (("ground-track-field", "soccer-ball-field"),)
 
 
@@ -40,13 +40,13 @@ class ModelCard:
     upright: bool = False
     """Whether it learnt from horizontal boxes."""
     nested_classes: Sequence[Sequence[str]] = _USUALLY_NESTED
-    """Pairs of classes whose labels lie on one another."""
+    """Pairs of classes whose objects may lie on one another, and so both count."""
     object_length: float | None = None
-    """That of the larger objects, in the network's pixels."""
+    """The length of the larger objects, in the network's pixels."""
     stride: int = 8
-    """Of a density's cells."""
+    """The side of a density map's cells, in the network's pixels."""
     density_floors: Sequence[float] | None = None
-    """For each class, the least that an object's surroundings must hold for it to count."""
+    """With ``density_gains``, each class's calibration. See ``tasks/density.py``."""
     density_gains: Sequence[float] | None = None
 
     def __post_init__(self) -> None:
@@ -60,13 +60,13 @@ class ModelCard:
         return {name: self.score_thresholds.get(name, DEFAULT_THRESHOLD) for name in self.classes}
 
     def as_data(self) -> dict[str, Any]:
-        """In built-in types."""
+        """The card in built-in types, as it is stored."""
         data = {**vars(self), "preprocessing": asdict(self.preprocessing)}
         return plain(dict(data, classes=list(self.classes), format_version=FORMAT_VERSION))
 
     @classmethod
     def from_data(cls, data: Mapping[str, Any], source: object) -> "ModelCard":
-        """Of any released format version."""
+        """Read a stored card of any released format version."""
         version = data.get("format_version")
         if not isinstance(version, int):
             raise InputError(
@@ -95,7 +95,7 @@ def declared_by_network(model: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _from_version_1(entries: dict[str, Any]) -> dict[str, Any]:
-    """Such a model saw 8-bit pixels, and its bands had numbers but no names."""
+    """Version 1 stored no ``kind``, so it is taken from the network."""
     return entries | declared_by_network(entries["model"])
 
 

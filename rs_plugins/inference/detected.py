@@ -26,7 +26,7 @@ class Detected(Objects):
 
     @property
     def shown(self) -> Objects:
-        """As a map layer holds them."""
+        """The objects that a map layer would hold."""
         return self.task.shown(Objects(**self.columns))
 
     def to_geodataframe(self) -> Any:
@@ -52,7 +52,7 @@ def as_png(image: np.ndarray) -> bytes:
 
 
 def geodataframe(by_image: Mapping[str, Detected]) -> Any:
-    """In the coordinate system of the first scene."""
+    """A row for each counted object, in the coordinate system of the first scene."""
     try:
         import geopandas
     except ImportError:

@@ -13,7 +13,7 @@ Arrays = dict[str, np.ndarray]
 
 
 class Journal:
-    """Kept in memory. A scene's ``key`` changes with its pixels and its tiles."""
+    """The results of finished tiles, kept in memory under their job's key."""
 
     def __init__(self) -> None:
         self.scenes: dict[str, dict[Step, Arrays]] = {}
@@ -40,7 +40,7 @@ class FolderJournal(Journal):
         return self.folder / f"{key}-{'-'.join(map(str, step))}.npz"
 
     def has(self, key: str, step: Step) -> bool:
-        # One that a power cut has left short is no zip, and is done again.
+        # A file that a power cut has left short is not a valid zip, so its tile is run again.
         return zipfile.is_zipfile(self._path(key, step))
 
     def recall(self, key: str, step: Step) -> Arrays:

@@ -1,4 +1,4 @@
-"""Scenes through a runner: each is planned, run a window at a time into the journal, and joined."""
+"""Running a model over scenes: each is planned, run window by window, and joined."""
 
 import itertools
 import logging
@@ -31,7 +31,7 @@ Result = TypeVar("Result")
 
 class Runner(Protocol):
     batch_pixels: int
-    """Tiles are given together up to this many pixels."""
+    """The most pixels that one batch may have."""
 
     def __call__(self, tiles: list[np.ndarray]) -> Sequence[Any]:
         """From equally large ``(H, W, C)`` tiles to each one's ``Objects``, or its densities.
@@ -60,13 +60,13 @@ class Sweep:
         results: dict[str, Any],
         failures: dict[str, str],
     ) -> None:
-        """Enters each scene in ``results`` or ``failures``, as soon as it is done."""
+        """Add each scene to ``results`` or ``failures`` as soon as it is done."""
         jobs = {}
         for name, source in sources.items():
             try:
                 jobs[name] = self._planned(name, source)
             except InputError as error:
-                failures[name] = batches.named(error, source.label)
+                failures[name] = batches.error_naming(error, source.label)
         while jobs:
             wider: dict[str, TilePlan] = {}
             with closing(self._run(list(jobs.values()), failures)) as finished:
@@ -78,7 +78,7 @@ class Sweep:
                     try:
                         results[job.name] = finish(job, joined)
                     except InputError as error:
-                        failures[job.name] = batches.named(error, job.source.label)
+                        failures[job.name] = batches.error_naming(error, job.source.label)
                     self.journal.release(job.key)
             for finished, failed, widened in self.group.all_gather((results, failures, wider)):
                 results.update(finished)
@@ -96,8 +96,8 @@ class Sweep:
         return Job(name, source, plan, digest(name, states, zoom, self.tiling))
 
     def _run(self, jobs: list[Job], failures: dict[str, str]) -> Generator[Job, None, None]:
-        """Gives the jobs that this process is to finish, once the journal has all their steps."""
-        # Shared out before asking the journal, which the other processes are already writing.
+        """Yield the jobs that this process is to join, once the journal has all their steps."""
+        # Windows are dealt out before the journal is read, since other processes are adding to it.
         turns, group = itertools.count(), self.group
         work = []
         for job in jobs:
@@ -111,7 +111,9 @@ class Sweep:
             work.append((job, [step for step in own if not self.journal.has(job.key, step)]))
         self._steps += sum(len(steps) for _, steps in work)
         self.advance(0, total=self._steps)
-        with closing(batches.run(work, self._consume, self.runner.batch_pixels)) as outcomes:
+        with closing(
+            batches.run_windows(work, self._consume, self.runner.batch_pixels)
+        ) as outcomes:
             for each in outcomes:
                 if isinstance(each, Failure):
                     failures[each.job.name] = each.message
@@ -139,7 +141,7 @@ class Sweep:
         return [self._results([tile])[0] for tile in tiles]
 
     def _padded(self, tile: np.ndarray) -> np.ndarray:
-        """As a stock pipeline's ``Pad`` does it."""
+        """Pad a tile as a stock pipeline's ``Pad`` step would."""
         settings, size = self.task.card.preprocessing, tile.shape[1::-1]
         least = (self.tiling == settings.tiling and settings.pad_to) or (0, 0)
         width, height = -(-np.maximum(size, least) // settings.pad_divisor) * settings.pad_divisor

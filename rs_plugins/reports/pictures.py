@@ -1,4 +1,4 @@
-"""Pictures of a dataset's labels."""
+"""Pictures of labels, detections and densities."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,7 +16,7 @@ SAMPLE_PICTURES = 12
 
 
 def draw_samples(scenes: Sequence[LabelledImage], folder: Path) -> None:
-    """A few images, which between them show as many classes as can be."""
+    """Draw the labels of a few images, chosen to show as many classes as possible."""
     classes = classes_of(scenes)
     candidates = list(
         {scene.name: scene for scene in scenes if scene.image and scene.labels.classes}.values()
@@ -50,7 +50,7 @@ def write_pictures(
     classes: Sequence[str],
     scores: bool = False,
 ) -> None:
-    """``<name>.png``. If that is shrunk, also ``close-ups/<name>.png`` of its busiest part."""
+    """Write ``<name>.png``, and if that is shrunk, ``close-ups/<name>.png`` of its busiest part."""
     zoom = min(1, MAX_PICTURE_SIDE / max(scene.width, scene.height))
     overview = draw_objects(scene.picture(zoom=zoom), objects.scaled(zoom), classes, scores)
     write_png(folder / f"{name}.png", overview)
@@ -74,7 +74,7 @@ MAX_HEAT_MAP_SIDE = 2048
 
 
 class HeatMap:
-    """All classes together, over the scene, at a size that can be looked at."""
+    """The density of all classes together, drawn over the scene."""
 
     def __init__(self, scene: Scene, cell: np.ndarray, shape: Sequence[int]) -> None:
         self.scene, self.zoom = scene, min(1, MAX_HEAT_MAP_SIDE / max(scene.width, scene.height))
@@ -115,7 +115,7 @@ class HeatMap:
 
 
 def contact_sheet(scenes: Sequence[Detected]) -> np.ndarray:
-    """The first few, side by side."""
+    """The first few scenes side by side, with their detections."""
     across = min(len(scenes), 3)
     drawn = [each.picture(PREVIEW_SIDE // across) for each in scenes[: 2 * across]]
     height, width = np.max([each.shape[:2] for each in drawn], axis=0) + 4 * (across > 1)

@@ -36,7 +36,7 @@ def plot_training(
 
 
 def plot_curves(path: Path, report: Report, title: str | None = None) -> None:
-    """The title is the mAP unless one is given."""
+    """Each class's precision against recall. The title is the mAP unless one is given."""
     figure = Figure(figsize=(6, 5))
     _draw_curves(axes := figure.subplots(), report)
     if title is not None:
@@ -45,7 +45,7 @@ def plot_curves(path: Path, report: Report, title: str | None = None) -> None:
 
 
 def _draw_curves(axes: Axes, report: Report) -> None:
-    """A dot marks each class's best F1."""
+    """A dot marks each class's threshold."""
     lines, points = [], report.operating_points
     for index, (name, curve) in enumerate(report.curves.items()):
         style = ("-", "--", ":", "-.")[index // 10 % 4]

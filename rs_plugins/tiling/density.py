@@ -25,7 +25,7 @@ class DensityMap(NamedTuple):
     """A cell's width and height in the scene's pixels. The last cells may reach past its edge."""
     shape: tuple[int, int]
     pieces: Iterable[Piece]
-    """They do not overlap, and may be read only once. Where there is none, it is zero."""
+    """They do not overlap, and can be iterated only once. The map is zero where there is none."""
 
 
 def _shape(size: Sequence[int], cell: np.ndarray) -> tuple[int, int]:
@@ -45,7 +45,7 @@ def _core_cells(plan: TilePlan, step: Step, stride: int) -> tuple[np.ndarray, np
 def own_part(
     density: np.ndarray, plan: TilePlan, step: Step, stride: int, valid: np.ndarray | None
 ) -> np.ndarray:
-    """Of a tile's densities, the cells that it counts. Half the overlap is its context."""
+    """The cells that a tile owns. The rest of it only gave the network context."""
     if valid is not None:
         rows, columns = density.shape[1:]
         padding = [
@@ -62,7 +62,7 @@ def own_part(
 def join_density(
     plan: TilePlan, stride: int, part: Callable[[Step], np.ndarray], area: Region | None = None
 ) -> DensityMap:
-    """A cell is in the ``area`` if its centre is."""
+    """Put the tiles' own parts together. A cell is in the ``area`` if its centre is."""
     cell = np.divide(stride, plan.grids[0].zoom)
 
     def pieces() -> Iterator[Piece]:

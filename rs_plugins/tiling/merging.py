@@ -66,7 +66,7 @@ def merge_folders(
     voting: bool = False,
     overwrite: bool = False,
 ) -> Detections:
-    """The result is in the format of the folders: either of DOTA's, or xView's."""
+    """Merge the files of some folders, and write the result in the same format."""
     if any(out.resolve() == folder.resolve() for folder in folders):
         raise InputError(f"{out} is one of the folders to merge. Choose another --out.")
     earlier = [path for files in task_files(out).values() for path in files.values()]

@@ -16,7 +16,7 @@ from rs_plugins.tiling.views import View
 
 
 class Step(NamedTuple):
-    """One run of the network."""
+    """One run of the network, by its indices into a plan."""
 
     grid: int
     window: int
@@ -31,8 +31,9 @@ class Grid:
     windows: np.ndarray
     views: Sequence[View]
     possible: np.ndarray
-    """Which windows hold any of the scene."""
+    """Which windows hold any data. A mosaic has gaps between its sheets."""
     wanted: np.ndarray
+    """Which windows are to be run."""
 
     @cached_property
     def cores(self) -> np.ndarray:
@@ -56,7 +57,7 @@ class TilePlan:
         cover: Region | None = None,
         area: Region | None = None,
     ) -> "TilePlan":
-        """``aligned`` is for a density. Only windows on ``cover`` and ``area`` are wanted."""
+        """Only windows on ``cover`` and ``area`` are run. A density needs ``aligned`` tiles."""
         grids = []
         for scale in dict.fromkeys(view.scale for view in views):
             factors = (aligned_zoom if aligned else tuple)([each * scale for each in zoom])
@@ -91,7 +92,7 @@ class TilePlan:
         return objects.at(objects.points * (window[2:] - window[:2]) / (width, height) + window[:2])
 
     def reaching(self, region: Region) -> "TilePlan | None":
-        """With the windows on a region too, or None if it has them all."""
+        """A plan that also runs the windows on a region, or None if this one already does."""
         more = [grid.wanted | (grid.possible & region.touches(grid.windows)) for grid in self.grids]
         if all(
             (wanted == grid.wanted).all() for wanted, grid in zip(more, self.grids, strict=True)
@@ -115,7 +116,7 @@ def _grid(across: list, down: list) -> np.ndarray:
 
 
 def aligned_zoom(zoom: Sequence[float]) -> tuple[float, ...]:
-    """The nearest at which a whole number of the scene's pixels make ``ALIGNMENT``."""
+    """The nearest zoom at which ``ALIGNMENT`` network pixels are a whole number of the scene's."""
     return tuple(ALIGNMENT / max(1, round(ALIGNMENT / each)) for each in zoom)
 
 
@@ -142,7 +143,7 @@ def tile_windows(
 
 
 def tile_cores(windows: np.ndarray) -> np.ndarray:
-    """Each tile's own part of the plane. They meet in the middle of the overlaps."""
+    """The part of the plane that each tile owns. The parts meet in the middle of the overlaps."""
 
     def cores(axis: int) -> list[tuple[float, float]]:
         spans = np.unique(windows[:, [axis, axis + 2]], axis=0)

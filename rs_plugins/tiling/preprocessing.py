@@ -17,7 +17,7 @@ MAX_ENLARGEMENT, MAX_REDUCTION = 8, 128
 
 
 class Tiling(NamedTuple):
-    """In the network's pixels."""
+    """The size and the overlap of tiles, in the network's pixels."""
 
     size: int
     overlap: int
@@ -37,7 +37,7 @@ class Tiling(NamedTuple):
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """The model's own preprocessor then normalises and pads."""
+    """What is done before the network's own preprocessor, which normalises and pads."""
 
     tile_size: int = 2048
     tile_overlap: int = 512
@@ -46,7 +46,7 @@ class Preprocessing:
     fit: Sequence[int] | None = None
     """Resize such a scene to fit these two sides. Tiles are not resized."""
     keep_ratio: bool = True
-    """Otherwise ``fit`` is its width and height."""
+    """If False, the scene is stretched to ``fit`` as a width and a height."""
     pad_to: Sequence[int] | None = None
     """The least width and height of an image that goes through in one piece."""
     pad_divisor: int = 1
@@ -58,7 +58,7 @@ class Preprocessing:
     bands: Sequence[int] | None = None
     band_names: Sequence[str | None] | None = None
     band_layouts: Sequence[str] = (PLAIN_LAYOUT,)
-    """Those of the training images."""
+    """The band counts of the training images."""
     radiometry: Mapping[str, Sequence[float]] | None = None
     """Each band's ``black`` and ``white``. None for a model of 8-bit images."""
 
@@ -88,7 +88,7 @@ class Preprocessing:
     def zoom_for(
         self, size: Sequence[int], resolution: float | None, squaring: Sequence[float] = (1, 1)
     ) -> tuple[float, float]:
-        """Across and down. ``squaring`` makes the scene's pixels square on the ground."""
+        """The zoom across and down. ``squaring`` makes the scene's pixels square on the ground."""
         across, down = squaring
         width, height = size[0] * across, size[1] * down
         factor = self._resampling(resolution, RESOLUTION_TOLERANCE if across == down else 1)

@@ -3,7 +3,7 @@
 import numpy as np
 import shapely
 
-# So that a point on the line between two polygons is in one of them.
+# Points are moved by this much, so that one on the border of two polygons is in only one.
 _NUDGE = (1.4142e-4, 1.7321e-4)
 
 

@@ -1,4 +1,4 @@
-"""Which tiles of which scenes make up an epoch, and where each one falls this time."""
+"""Which tiles of which scenes make up an epoch, and their random shifts."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -13,7 +13,7 @@ class TrainingTile(NamedTuple):
     window: tuple[int, ...]
     zoom: tuple[float, ...]
     labels: np.ndarray
-    """Of the objects whose centres it holds."""
+    """The labels of the objects whose centres it holds."""
 
 
 def inside(points: np.ndarray, window: Sequence[float]) -> np.ndarray:
@@ -43,7 +43,7 @@ def repeats(
     background: float | None,
     times: float = 1,
 ) -> np.ndarray:
-    """How many samples of an epoch each tile is. See ``SceneDataset`` for the settings."""
+    """How often each tile occurs in an epoch. See ``SceneDataset`` for the settings."""
     counts = np.array([len(tile.labels) for tile in tiles])
     weights = ((counts + 1) // 2).clip(1, max_repeats).astype(np.float64)
     busy = counts > 0
@@ -60,7 +60,7 @@ def repeats(
         wanted = weights[busy].sum() * background / (1 - background)
         # A few empty tiles are not repeated without end to fill their share.
         weights[~busy] = min(wanted / (~busy).sum(), max_repeats)
-    # Remainders carry on to the next tile of the same kind.
+    # Rounding the running total keeps the sum right for the busy and for the empty tiles.
     result = np.zeros(len(tiles), int)
     for kind in (busy, ~busy):
         result[kind] = np.diff(np.ceil(times * weights[kind].cumsum() - 1e-9), prepend=0)

@@ -1,4 +1,4 @@
-"""The ways to show a scene to a model at test time."""
+"""Test-time augmentation: the turns, flips and scales at which a model sees a scene."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -25,7 +25,7 @@ class View(NamedTuple):
         )
 
     def undone(self, points: np.ndarray, width: int, height: int) -> np.ndarray:
-        """Points seen in this view of an image of that size, in the image itself."""
+        """Map points from this view back to the original image, which has that size."""
         x, y = points[..., 0], points[..., 1]
         for turn in reversed(range(self.turns)):
             x, y = (height if turn % 2 else width) - y, x

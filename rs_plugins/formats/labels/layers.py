@@ -44,14 +44,14 @@ class Layer:
     is_marked: bool = False
 
     def field(self, name: str) -> Sequence[Any] | None:
-        """In any letter case."""
+        """The values of a field, whose name may be in any letter case."""
         return next(
             (each for key, each in self.fields.items() if key.lower() == name.lower()), None
         )
 
     @property
     def is_predicted(self) -> bool:
-        """By our mark, or by our fields, which outlast a GIS's export."""
+        """Whether it has our mark, or our fields, which survive an export from a GIS."""
         return self.is_marked or None not in (self.field("score"), self.field("length_m"))
 
     @property
@@ -190,7 +190,7 @@ def outlines_of(shapes: np.ndarray) -> list[list[float]]:
 def labels_on(
     layer: Layer, places: Mapping[Path, Georeference], findings: Findings
 ) -> dict[Path, Labels]:
-    """The share of each image that the layer touches. A feature goes to every image it touches."""
+    """The labels of each image that the layer touches. A feature goes to every image it is on."""
     own_name = any(image.stem == layer.name for image in places)
     names = class_names(layer, DEFAULT_CLASS if own_name else layer.name, findings)
     flags = layer.field("difficult") or [0] * len(names)

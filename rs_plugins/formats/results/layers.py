@@ -21,7 +21,7 @@ _DEGREE_DIGITS = 8
 _MEASURES = ("length_m", "width_m", "heading_deg")
 
 Parts = Sequence[tuple[Objects, Georeference]]
-"""The objects of each of a layer's scenes, and where that lies."""
+"""For each scene of a layer, its objects and its georeferencing."""
 
 
 def ground_measures(objects: Objects, place: Georeference) -> dict[str, np.ndarray]:
@@ -71,17 +71,17 @@ def on_map(parts: Parts, classes: Sequence[str]) -> tuple[np.ndarray, dict[str, 
 
 
 def _rings(corners: np.ndarray) -> np.ndarray:
-    """Closed, and counter-clockwise where y points up."""
+    """Closed rings, counter-clockwise in map coordinates."""
     clockwise = (signed_areas(corners) < 0)[:, None, None]
     return np.where(clockwise, corners[:, [0, 3, 2, 1, 0]], corners[:, [0, 1, 2, 3, 0]])
 
 
 def write_geojson(path: Path, parts: Parts, classes: Sequence[str]) -> None:
-    """RFC 7946."""
+    """Write RFC 7946 GeoJSON."""
     corners = np.concatenate(
         [place.to_degrees(clockwise_corners(each.points)) for each, place in parts]
     )
-    # Longitudes run on past 180 within an object, and the object starts west of it.
+    # An object on the antimeridian gets longitudes that continue past 180, and is cut below.
     longitudes = np.unwrap(corners[..., 0], period=360)
     west = longitudes.min(axis=1, keepdims=True, initial=np.inf)
     corners[..., 0] = longitudes - (west + 180) // 360 * 360
@@ -122,7 +122,7 @@ def write_geopackage(path: Path, parts: Parts, classes: Sequence[str]) -> None:
 def write_layer(
     path: Path, name: str, shapes: np.ndarray, fields: Mapping[str, np.ndarray], crs: str | None
 ) -> None:
-    """A GeoPackage, marked as a result."""
+    """Write a GeoPackage, marked as our output so that it is not taken for labels."""
     import pyogrio  # It loads a GDAL of its own, which most runs do not need.
 
     kinds = set(shapely.get_type_id(shapes).tolist())
@@ -144,7 +144,7 @@ def write_layer(
 
 
 def as_text(cell: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
+    """Escape a cell that a spreadsheet would run as a formula."""
     return (
         f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) or cell[:1] in "\t\r" else cell
     )

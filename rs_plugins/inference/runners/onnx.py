@@ -38,7 +38,7 @@ class GraphRecipe:
     nms_iou: float = 1.0
     vote_iou: float | None = None
     proposal_iou: float | None = None
-    """For a graph of two parts."""
+    """The IoU of NMS on the proposals, in a graph of two stages."""
 
     def __post_init__(self) -> None:
         if not 1 <= self.pad_divisor <= 1024:
@@ -55,7 +55,7 @@ class OnnxRunner:
             # The outputs are three of the RPN's, then the feature maps, then the two final ones.
             levels = names[3:-2]
             parts = sessions.required("onnx.utils").Extractor(model)
-            # It computes positions before its layers, and bfloat16 would round them.
+            # The second stage starts with box coordinates, which bfloat16 would round.
             second = parts.extract_model([*levels, "proposals"], names[-2:])
             self.second = sessions.session(second, device, exact=True)
             model = parts.extract_model(["image"], names[:-2])

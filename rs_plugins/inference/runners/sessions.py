@@ -37,7 +37,7 @@ def runtime_device(name: str | None) -> str:
 
 
 def device_name(name: str | None) -> str | None:
-    """The one asked for, here or by ``RS_PLUGINS_DEVICE``."""
+    """The device that ``name`` or else ``RS_PLUGINS_DEVICE`` asks for, if any."""
     name = name or os.environ.get("RS_PLUGINS_DEVICE")
     if name and not re.fullmatch(r"cpu|cuda(:\d+)?", str(name)):
         raise InputError(f"The device must be cpu, cuda or cuda:N, not {name!r}.")
@@ -53,7 +53,7 @@ def session(model: Any, device: str, exact: bool) -> Session:
 
 def _openvino(graph: bytes, exact: bool) -> Session:
     if "openvino" not in sys.modules:
-        # Its converter, which we do not use, reports each import to its makers.
+        # OpenVINO's converter sends telemetry when it is imported, and we do not need it.
         sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]
         try:
             import_module("openvino")

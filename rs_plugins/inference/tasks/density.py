@@ -26,8 +26,8 @@ _MOST_GAIN = 2
 _PRIOR_OBJECTS = 5
 
 
-def evidence(cells: np.ndarray) -> np.ndarray:
-    """For each cell, the most that any window over it holds of its class."""
+def window_maxima(cells: np.ndarray) -> np.ndarray:
+    """For each cell and class, the highest sum of any window that covers the cell."""
     import cv2
 
     window, options = (_WINDOW, _WINDOW), dict(normalize=False, borderType=cv2.BORDER_REFLECT)
@@ -38,16 +38,16 @@ def evidence(cells: np.ndarray) -> np.ndarray:
 def cleaned(
     cells: np.ndarray, floors: Sequence[float] | None, gains: Sequence[float] | None
 ) -> np.ndarray:
-    """``(classes, rows, columns)``, and zero wherever nothing near is at all like an object."""
+    """Apply the floors and gains to a ``(classes, rows, columns)`` map."""
     if floors is None or gains is None:
         return cells
     floor, gain = (np.array(each, np.float32)[:, None, None] for each in (floors, gains))
-    return np.where(evidence(cells) >= floor, cells * gain, 0)
+    return np.where(window_maxima(cells) >= floor, cells * gain, 0)
 
 
 def counts_by_floor(cells: np.ndarray) -> np.ndarray:
-    """``(classes, floors)``: what each of ``FLOORS`` would leave."""
-    near = evidence(cells)
+    """``(classes, floors)``: the count that each of ``FLOORS`` would leave."""
+    near = window_maxima(cells)
     return np.stack([(cells * (near >= each)).sum(axis=(1, 2)) for each in FLOORS], axis=1)
 
 
@@ -62,7 +62,7 @@ def fit_floors_and_gains(
     gains = (wanted.sum(axis=0) + _PRIOR_OBJECTS) / (counted.sum(axis=0) + _PRIOR_OBJECTS)
     gains = gains.clip(1 / _MOST_GAIN, _MOST_GAIN)
     errors = np.abs(counted * gains - wanted).sum(axis=0)
-    # Objects in new images are fainter than those that were learnt, so the lowest good floor wins.
+    # Objects in new images are fainter than those in training, so take the lowest good floor.
     best = (errors <= 1.05 * errors.min(axis=1, keepdims=True)).argmax(axis=1)
     return FLOORS[best].tolist(), gains[np.arange(len(best)), best].round(4).tolist()
 
