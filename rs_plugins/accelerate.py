@@ -49,7 +49,7 @@ def _assign(
     **kwargs: Any,
 ) -> Any:
     # A subclass may read the matrix in a way of its own.
-    if type(self) is not MaxIoUAssigner or SparseMaxIoUAssigner.obstacle(self):
+    if type(self) is not MaxIoUAssigner or SparseMaxIoUAssigner.unsupported_setting(self):
         return _stock_assign(self, pred_instances, gt_instances, gt_instances_ignore, **kwargs)
     return sparse_assign(self, Geometry.ROTATED, pred_instances, gt_instances, gt_instances_ignore)
 

@@ -33,10 +33,8 @@ def test_an_ignored_object_is_not_background_and_one_with_no_area_does_no_harm(
         sample = data["data_samples"][0]
         objects = sample.gt_instances
         objects.bboxes.tensor[0] = 50
-        sample.gt_instances, sample.ignored_instances = (
-            objects[:0],
-            objects if ignoring else objects[:0],
-        )
+        sample.gt_instances = objects[:0]
+        sample.ignored_instances = objects if ignoring else objects[:0]
         weights.clear()
         losses = model._run_forward(model.data_preprocessor(data, True), "loss")
         assert torch.isfinite(model.parse_losses(losses)[0])

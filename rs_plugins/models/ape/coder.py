@@ -1,4 +1,4 @@
-"""The angle as two periodic vectors."""
+"""APE's angle coder, and the regression targets of the cascade's two stages."""
 
 import math
 
@@ -15,7 +15,7 @@ from rs_plugins.models.common.boxes import (
     to_frame,
 )
 
-# Each convention's half turn of angles starts here. That of `oc` is centred on its quarter turn.
+# Decoded angles lie within 180 degrees of these. For `oc`, that range is centred on its 90.
 _RANGE_STARTS = {"le90": -math.pi / 2, "le135": -math.pi / 4, "oc": -3 * math.pi / 4}
 
 
@@ -63,7 +63,7 @@ class APECoder:
         return angle.unsqueeze(-1) if keepdim else angle
 
 
-# Targets are divided by these, to bring them near unit size.
+# Targets are divided by these, like MMDetection's `target_stds`, to bring them near unit size.
 OFFSET_SCALE, SIZE_SCALE, ANGLE_SCALE = 0.1, 0.2, 0.1
 _CYCLIC_ORDERS = [[(start + step) % 4 for step in range(4)] for start in range(4)]
 
@@ -73,25 +73,25 @@ def _sides(proposals: Tensor) -> Tensor:
 
 
 def encode_boxes(proposals: Tensor, targets: Tensor) -> Tensor:
-    """Centre, size and the least turn that aligns the sides, ``(N, 5)``."""
-    # So w is whichever side of the target lies along the proposal's w.
+    """``(N, 5)`` deltas of centre, size and angle. The angle's is within 45 degrees of zero."""
+    # The target's sides are swapped if its h lies nearer to the direction of the proposal's w.
     turn = targets[:, 4:] - proposals[:, 4:]
     sides = torch.where(
         turn.cos().abs() >= turn.sin().abs(), _sides(targets), _sides(targets).flip(1)
     )
     offsets = to_frame(targets[:, None, :2], proposals)[:, 0] / _sides(proposals)
-    growth = (sides / _sides(proposals)).log()
-    least = (turn + math.pi / 4) % (math.pi / 2) - math.pi / 4
-    return torch.cat([offsets / OFFSET_SCALE, growth / SIZE_SCALE, least / ANGLE_SCALE], dim=1)
+    scales = (sides / _sides(proposals)).log()
+    least_turn = (turn + math.pi / 4) % (math.pi / 2) - math.pi / 4
+    return torch.cat([offsets / OFFSET_SCALE, scales / SIZE_SCALE, least_turn / ANGLE_SCALE], dim=1)
 
 
 def decode_boxes(proposals: Tensor, codes: Tensor) -> Tensor:
-    """With only four codes, the angle stays the proposal's."""
+    """Invert ``encode_boxes``. Given only four deltas, it keeps the proposal's angle."""
     offsets = codes[:, :2] * OFFSET_SCALE * _sides(proposals)
     centres = from_frame(offsets[:, None], proposals)[:, 0]
-    growth = (codes[:, 2:4] * SIZE_SCALE).clamp(-MAX_LOG_RATIO, MAX_LOG_RATIO).exp()
+    scales = (codes[:, 2:4] * SIZE_SCALE).clamp(-MAX_LOG_RATIO, MAX_LOG_RATIO).exp()
     turn = codes[:, 4:] * ANGLE_SCALE if codes.shape[1] > 4 else 0
-    return torch.cat([centres, _sides(proposals) * growth, proposals[:, 4:] + turn], dim=1)
+    return torch.cat([centres, _sides(proposals) * scales, proposals[:, 4:] + turn], dim=1)
 
 
 def encode_vertices(proposals: Tensor, quads: Tensor) -> Tensor:
@@ -100,13 +100,11 @@ def encode_vertices(proposals: Tensor, quads: Tensor) -> Tensor:
     vertices = to_frame(clockwise_corners(quads).view(-1, 4, 2), proposals)
     offsets = vertices[:, _CYCLIC_ORDERS] - (proposals.new_tensor(UNIT_CORNERS) * sides)[:, None]
     nearest = offsets.square().sum(dim=(2, 3)).argmin(dim=1)
-    return (offsets[torch.arange(len(quads), device=quads.device), nearest] / sides).flatten(
-        1
-    ) / OFFSET_SCALE
+    offsets = offsets[torch.arange(len(quads), device=quads.device), nearest]
+    return (offsets / sides).flatten(1) / OFFSET_SCALE
 
 
 def decode_vertices(proposals: Tensor, codes: Tensor) -> Tensor:
     vertices = proposals.new_tensor(UNIT_CORNERS) + codes.view(-1, 4, 2) * OFFSET_SCALE
-    return clockwise_corners(
-        from_frame(vertices * _sides(proposals)[:, None], proposals).flatten(1)
-    )
+    quads = from_frame(vertices * _sides(proposals)[:, None], proposals).flatten(1)
+    return clockwise_corners(quads)

@@ -12,7 +12,7 @@ from rs_plugins.ops import liiou
 class LIIoUOverlaps(FastRBboxOverlaps2D):
     """Takes ``(targets, proposals)``, the order in which MMDetection's assigners call it.
 
-    ``mode="iof"``, which assigners use for ignored regions, stays the plain measure.
+    ``mode="iof"``, which assigners use for ignored regions, gives the ordinary IoF.
     """
 
     def __call__(
@@ -27,7 +27,7 @@ class LIIoUAssigner(SparseMaxIoUAssigner):
     """Assigns by length-independent IoU, so that a proposal on part of a long object is positive.
 
     It takes ``MaxIoUAssigner``'s arguments. An ``iou_calculator`` inherited from a stock config
-    is accepted, and changes nothing.
+    is accepted and not used.
     """
 
     geometry = Geometry.LENGTH_INDEPENDENT

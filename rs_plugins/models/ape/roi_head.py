@@ -1,4 +1,4 @@
-"""The two-stage cascade that ends in quadrilaterals."""
+"""APE's two-stage cascade R-CNN head, which predicts quadrilaterals."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -7,54 +7,101 @@ import torch
 from mmdet.models.roi_heads import BaseRoIHead
 from mmdet.registry import MODELS, TASK_UTILS
 from mmdet.structures import DetDataSample
-from mmengine.model import ModuleList
+from mmdet.utils import ConfigType, InstanceList, OptConfigType
+from mmengine.model import BaseModule, ModuleList
 from mmengine.structures import InstanceData
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn import functional
 
 from rs_plugins.errors import InputError
 from rs_plugins.geometry.overlap import Divisor, Geometry
 from rs_plugins.models.ape.coder import decode_boxes, decode_vertices, encode_boxes, encode_vertices
-from rs_plugins.models.ape.fused_head import FusedLevelsHead
 from rs_plugins.models.common.boxes import as_boxes, as_quads
 from rs_plugins.models.common.detections import final_detections
+from rs_plugins.ops import portable, roi_align_rotated
 from rs_plugins.ops.matching import match
 
-Config = dict[str, Any]
-
-# A proposal with this share of its area on an ignored object is not taught as background. That
+# A proposal with this share of its area on an ignored object is not used as a negative. That
 # covers every proposal that would have matched the object, by IoU or by LIIoU.
-IGNORED_SHARE = 0.5
+IGNORED_IOF = 0.5
 # RoIs go through the heads in batches, so memory does not grow with their number.
 ROI_BATCH = 4096
-# The spread of a disturbed label's five codes.
-JITTER = (1.2, 1.5, 1.0, 1.0, 1.5)
+# The standard deviations of the five deltas by which a ground-truth box is jittered.
+JITTER_STDS = (1.2, 1.5, 1.0, 1.0, 1.5)
 
 
-class Truth(NamedTuple):
+class ImageGroundTruth(NamedTuple):
+    """One image's objects, as rotated boxes and as quadrilaterals, and its ignored boxes."""
+
     boxes: Tensor
     quads: Tensor
     labels: Tensor
     ignored: Tensor
 
     @classmethod
-    def of(cls, sample: DetDataSample) -> "Truth":
+    def of(cls, sample: DetDataSample) -> "ImageGroundTruth":
         objects, ignored = sample.gt_instances, sample.get("ignored_instances")
         boxes = as_boxes(objects.bboxes)
-        return cls(
-            boxes,
-            as_quads(objects.bboxes),
-            objects.labels,
-            as_boxes(ignored.bboxes) if ignored else boxes[:0],
-        )
+        ignored = as_boxes(ignored.bboxes) if ignored else boxes[:0]
+        return cls(boxes, as_quads(objects.bboxes), objects.labels, ignored)
 
 
-class Sampled(NamedTuple):
-    """One image's training RoIs, positives first."""
+class SampledRoIs(NamedTuple):
+    """One image's training RoIs, positives first. Only the positives have ``targets``."""
 
     boxes: Tensor
     labels: Tensor
     targets: Tensor
-    is_label: Tensor
+    is_gt: Tensor
+
+
+class FusedLevelsHead(BaseModule):
+    """One stage's box head, with PANet's adaptive feature pooling (Liu et al. 2018).
+
+    Each RoI is pooled from every level. Each level has its own first layer, and a maximum fuses
+    the levels before the second.
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        strides: Sequence[int],
+        roi_size: int,
+        sampling_ratio: int,
+        fc_channels: int,
+        num_classes: int,
+        code_size: int,
+    ) -> None:
+        predictors = [
+            dict(type="Normal", name="fc_cls", std=0.01),
+            dict(type="Normal", name="fc_reg", std=0.001),
+        ]
+        super().__init__(
+            dict(type="Xavier", layer="Linear", distribution="uniform", override=predictors)
+        )
+        self.strides, self.roi_size, self.sampling_ratio = strides, roi_size, sampling_ratio
+        self.level_fcs = nn.ModuleList(
+            nn.Linear(in_channels * roi_size**2, fc_channels) for _ in strides
+        )
+        self.fused_fc = nn.Linear(fc_channels, fc_channels)
+        self.fc_cls = nn.Linear(fc_channels, num_classes + 1)
+        self.fc_reg = nn.Linear(fc_channels, code_size)
+
+    def forward(self, levels: Sequence[Tensor], rois: Tensor) -> tuple[Tensor, Tensor]:
+        """Class logits, with background last, and regression codes; both in float32."""
+        per_level = [
+            fc(self._pooled(levels[index], rois, self.strides[index]).flatten(1))
+            for index, fc in enumerate(self.level_fcs)
+        ]
+        hidden = self.fused_fc(torch.stack(per_level).amax(dim=0).relu()).relu()
+        return self.fc_cls(hidden).float(), self.fc_reg(hidden).float()
+
+    def _pooled(self, level: Tensor, rois: Tensor, stride: int) -> Tensor:
+        """``(K, size, size, C)`` features. An export to ONNX cannot use the native op."""
+        settings = level, rois, self.roi_size, 1 / stride, self.sampling_ratio
+        if torch.jit.is_tracing():
+            return portable.roi_align_rotated(*settings)
+        return roi_align_rotated(*settings, clockwise=True, channels_last=True).permute(0, 2, 3, 1)
 
 
 class APECascadeRoIHead(BaseRoIHead):
@@ -74,11 +121,11 @@ class APECascadeRoIHead(BaseRoIHead):
         stage_loss_weights: One weight for each stage.
         loss_cls: A softmax loss. Cross entropy by default.
         loss_bbox: Smooth L1 by default.
-        refine_angle: Stage 1 also turns its boxes. This and the rest are not in the paper.
-        jittered: So many disturbed copies of each label join the proposals in training, so that
-            the cascade learns before the RPN has.
-        objectness_share: A score is a geometric mean, in which the RPN's has this weight. The RPN
-            has learnt from all the bare ground, and the cascade only from the best proposals.
+        refine_angle: Stage 1 also regresses the angle. This and the next two are not in the paper.
+        jittered: The number of jittered copies of each ground-truth box that are added to the
+            proposals in training, so that the cascade has positives before the RPN is any good.
+        objectness_share: The weight of the RPN's score in a geometric mean with the cascade's.
+            The RPN is trained on all the background, and the cascade only on the top proposals.
     """
 
     keeps_positions_exact = True
@@ -92,14 +139,14 @@ class APECascadeRoIHead(BaseRoIHead):
         sampling_ratio: int = 2,
         fc_channels: int = 1024,
         stage_loss_weights: Sequence[float] = (1.0, 1.0),
-        loss_cls: Config | None = None,
-        loss_bbox: Config | None = None,
+        loss_cls: OptConfigType = None,
+        loss_bbox: OptConfigType = None,
         refine_angle: bool = False,
         jittered: int = 0,
         objectness_share: float = 0.0,
-        train_cfg: list[Config] | None = None,
-        test_cfg: Config | None = None,
-        init_cfg: Config | None = None,
+        train_cfg: list[ConfigType] | None = None,
+        test_cfg: OptConfigType = None,
+        init_cfg: OptConfigType = None,
     ) -> None:
         if train_cfg is not None and (isinstance(train_cfg, dict) or len(train_cfg) != 2):
             raise InputError("APECascadeRoIHead needs train_cfg.rcnn to be a list of two stages.")
@@ -127,53 +174,43 @@ class APECascadeRoIHead(BaseRoIHead):
     def loss(
         self,
         x: Sequence[Tensor],
-        rpn_results_list: list[InstanceData],
+        rpn_results_list: InstanceList,
         batch_data_samples: list[DetDataSample],
     ) -> dict[str, Tensor]:
-        truths = [Truth.of(sample) for sample in batch_data_samples]
+        truths = [ImageGroundTruth.of(sample) for sample in batch_data_samples]
         proposals = [as_boxes(results.bboxes) for results in rpn_results_list]
         if self.jittered:
             proposals = [
-                torch.cat([boxes, disturbed(truth.boxes.repeat(self.jittered, 1))])
+                torch.cat([boxes, jitter(truth.boxes.repeat(self.jittered, 1))])
                 for boxes, truth in zip(proposals, truths, strict=True)
             ]
         losses: dict[str, Tensor] = {}
-        for stage, (head, weight) in enumerate(
-            zip(self.bbox_head, self.stage_loss_weights, strict=True)
-        ):
+        stages = zip(self.bbox_head, self.stage_loss_weights, strict=True)
+        for stage, (head, weight) in enumerate(stages):
             batch = [self.sample(stage, *pair) for pair in zip(proposals, truths, strict=True)]
-            boxes, labels, targets, is_label = map(torch.cat, zip(*batch, strict=True))
+            boxes, labels, targets, is_gt = map(torch.cat, zip(*batch, strict=True))
             rois = as_rois([sampled.boxes for sampled in batch])
             logits, codes = head(x, rois)
             count = max(len(rois), 1)
-            class_loss = self.loss_cls(
-                logits, labels, torch.ones_like(boxes[:, 0]), avg_factor=count
-            )
-            box_loss = self.loss_bbox(
-                codes[labels < self.num_classes], targets[:, : codes.shape[1]], avg_factor=count
-            )
-            losses |= {
-                f"s{stage}.loss_cls": weight * class_loss,
-                f"s{stage}.loss_bbox": weight * box_loss,
-            }
+            loss_cls = self.loss_cls(logits, labels, torch.ones_like(boxes[:, 0]), avg_factor=count)
+            positives = codes[labels < self.num_classes]
+            loss_bbox = self.loss_bbox(positives, targets[:, : codes.shape[1]], avg_factor=count)
+            losses[f"s{stage}.loss_cls"] = weight * loss_cls
+            losses[f"s{stage}.loss_bbox"] = weight * loss_bbox
             if stage == 0:
                 refined = decode_boxes(boxes, codes.detach())
-                # The next sampler adds the labels again.
-                proposals = [
-                    refined[(rois[:, 0] == image) & ~is_label] for image in range(len(batch))
-                ]
+                # Ground-truth boxes are dropped, since the next stage's sampler adds them again.
+                proposals = [refined[(rois[:, 0] == image) & ~is_gt] for image in range(len(batch))]
         return losses
 
     @torch.no_grad()
-    def sample(self, stage: int, proposals: Tensor, truth: Truth) -> Sampled:
-        candidates, objects = (
-            InstanceData(priors=proposals),
-            InstanceData(bboxes=truth.boxes, labels=truth.labels),
-        )
+    def sample(self, stage: int, proposals: Tensor, truth: ImageGroundTruth) -> SampledRoIs:
+        candidates = InstanceData(priors=proposals)
+        objects = InstanceData(bboxes=truth.boxes, labels=truth.labels)
         assigned = self.bbox_assigner[stage].assign(candidates, objects)
         if len(truth.ignored):
             covered = match(proposals, truth.ignored, Geometry.ROTATED, Divisor.FIRST).prior_overlap
-            assigned.gt_inds.masked_fill_((assigned.gt_inds == 0) & (covered >= IGNORED_SHARE), -1)
+            assigned.gt_inds.masked_fill_((assigned.gt_inds == 0) & (covered >= IGNORED_IOF), -1)
         chosen = self.bbox_sampler[stage].sample(assigned, candidates, objects)
 
         if stage == 0:
@@ -181,15 +218,14 @@ class APECascadeRoIHead(BaseRoIHead):
         else:
             targets = encode_vertices(chosen.pos_priors, truth.quads[chosen.pos_assigned_gt_inds])
         background = torch.full_like(chosen.neg_inds, self.num_classes)
-        is_label = torch.cat([chosen.pos_is_gt.bool(), torch.zeros_like(background).bool()])
-        return Sampled(
-            chosen.priors, torch.cat([chosen.pos_gt_labels, background]), targets, is_label
-        )
+        is_gt = torch.cat([chosen.pos_is_gt.bool(), torch.zeros_like(background).bool()])
+        labels = torch.cat([chosen.pos_gt_labels, background])
+        return SampledRoIs(chosen.priors, labels, targets, is_gt)
 
     def forward(
         self,
         x: Sequence[Tensor],
-        rpn_results_list: list[InstanceData],
+        rpn_results_list: InstanceList,
         batch_data_samples: Any = None,
     ) -> tuple[Tensor, Tensor]:
         """Class logits and a quadrilateral for every proposal of the batch."""
@@ -198,8 +234,9 @@ class APECascadeRoIHead(BaseRoIHead):
         return torch.cat(logits), torch.cat(quads)
 
     def judged(self, x: Sequence[Tensor], rois: Tensor) -> tuple[Tensor, Tensor]:
+        """Run both stages on ``(K, 6)`` RoIs, and return class logits and quadrilaterals."""
+        # Stage 1's logits are not used: LIIoU trains it to give parts of objects high scores.
         refined = decode_boxes(rois[:, 1:], self.bbox_head[0](x, rois)[1])
-        # Stage 1 has learnt to like fragments, so its score is left out.
         logits, codes = self.bbox_head[1](x, torch.cat([rois[:, :1], refined], dim=1))
         return logits, decode_vertices(refined, codes)
 
@@ -210,11 +247,11 @@ class APECascadeRoIHead(BaseRoIHead):
     def predict_bbox(
         self,
         x: Sequence[Tensor],
-        batch_img_metas: list[Config],
-        rpn_results_list: list[InstanceData],
-        rcnn_test_cfg: Config | None,
+        batch_img_metas: list[dict],
+        rpn_results_list: InstanceList,
+        rcnn_test_cfg: OptConfigType,
         rescale: bool = False,
-    ) -> list[InstanceData]:
+    ) -> InstanceList:
         counts = [len(results) for results in rpn_results_list]
         logits, quads = self(x, rpn_results_list)
         scores = self.scores(logits, torch.cat([results.scores for results in rpn_results_list]))
@@ -225,14 +262,12 @@ class APECascadeRoIHead(BaseRoIHead):
         ]
 
 
-def disturbed(boxes: Tensor) -> Tensor:
-    return decode_boxes(boxes, torch.randn_like(boxes) * boxes.new_tensor(JITTER))
+def jitter(boxes: Tensor) -> Tensor:
+    return decode_boxes(boxes, torch.randn_like(boxes) * boxes.new_tensor(JITTER_STDS))
 
 
 def as_rois(boxes_by_image: list[Tensor]) -> Tensor:
+    """Join the images' boxes, with the image's index as a new first column."""
     return torch.cat(
-        [
-            torch.nn.functional.pad(boxes, (1, 0), value=image)
-            for image, boxes in enumerate(boxes_by_image)
-        ]
+        [functional.pad(boxes, (1, 0), value=image) for image, boxes in enumerate(boxes_by_image)]
     )

@@ -1,11 +1,11 @@
 """The anchor-free, oriented region proposal network."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from mmdet.models.dense_heads.base_dense_head import BaseDenseHead
 from mmdet.registry import MODELS, TASK_UTILS
+from mmdet.utils import InstanceList, OptConfigType, OptInstanceList
 from mmengine.structures import InstanceData
 from mmrotate.structures import RotatedBoxes
 from torch import Tensor, nn
@@ -22,11 +22,9 @@ from rs_plugins.models.common.boxes import (
 from rs_plugins.models.common.detections import CellGrid, by_cell, cells_above, grid_of
 from rs_plugins.ops import nms_rotated
 
-Config = dict[str, Any]
-
 
 class APERPNHead(BaseDenseHead):
-    """Predicts a score and eight numbers a cell: centre, size and the angle's embedding.
+    """Predicts a score and a box for each cell: its centre, its size and its angle's embedding.
 
     Every cell that is not ignored counts in the loss, so ``train_cfg`` is not used. ``test_cfg``
     and ``rpn_proposal`` may give ``score_thr``, ``nms_pre`` (for each level), ``min_bbox_size``,
@@ -40,7 +38,7 @@ class APERPNHead(BaseDenseHead):
         angle_coder: An ``APECoder``, or another whose codes run from -1 to 1.
         loss_cls: A sigmoid loss. Focal loss by default.
         loss_bbox: Smooth L1 by default.
-        anchor_generator: Inherited from a stock config, it gives the strides and nothing else.
+        anchor_generator: Accepted from a stock config. Only its strides are used.
         bbox_coder: Accepted from a stock config, and not used.
     """
 
@@ -50,19 +48,19 @@ class APERPNHead(BaseDenseHead):
         feat_channels: int = 256,
         strides: Sequence[int] = (4, 8, 16, 32, 64),
         base_size: float = 6.0,
-        angle_coder: Config | None = None,
-        loss_cls: Config | None = None,
-        loss_bbox: Config | None = None,
-        anchor_generator: Config | None = None,
-        bbox_coder: Config | None = None,
+        angle_coder: OptConfigType = None,
+        loss_cls: OptConfigType = None,
+        loss_bbox: OptConfigType = None,
+        anchor_generator: OptConfigType = None,
+        bbox_coder: OptConfigType = None,
         num_classes: int = 1,
-        train_cfg: Config | None = None,
-        test_cfg: Config | None = None,
-        init_cfg: Config | None = None,
+        train_cfg: OptConfigType = None,
+        test_cfg: OptConfigType = None,
+        init_cfg: OptConfigType = None,
     ) -> None:
-        rare_objects = dict(type="Normal", name="rpn_cls", std=0.01, bias_prob=0.01)
+        cls_init = dict(type="Normal", name="rpn_cls", std=0.01, bias_prob=0.01)
         super().__init__(
-            init_cfg or dict(type="Normal", layer="Conv2d", std=0.01, override=rare_objects)
+            init_cfg or dict(type="Normal", layer="Conv2d", std=0.01, override=cls_init)
         )
         self.strides = list(anchor_generator["strides"] if anchor_generator else strides)
         self.base_size = base_size
@@ -93,22 +91,18 @@ class APERPNHead(BaseDenseHead):
         self,
         cls_scores: list[Tensor],
         bbox_preds: list[Tensor],
-        batch_gt_instances: list[InstanceData],
-        batch_img_metas: list[Config],
-        batch_gt_instances_ignore: list[InstanceData | None] | None = None,
+        batch_gt_instances: InstanceList,
+        batch_img_metas: list[dict],
+        batch_gt_instances_ignore: OptInstanceList = None,
     ) -> dict[str, Tensor]:
-        grid, logits, outputs = (
-            grid_of(cls_scores, self.strides),
-            by_cell(cls_scores),
-            by_cell(bbox_preds),
-        )
+        grid = grid_of(cls_scores, self.strides)
+        logits, outputs = by_cell(cls_scores).float().flatten(0, 1), by_cell(bbox_preds)
         assignments, boxes = [], []
         for image, instances in enumerate(batch_gt_instances):
             ignored = batch_gt_instances_ignore[image] if batch_gt_instances_ignore else None
             objects = long_side_first(as_boxes(instances.bboxes))
-            assigned = assign_cells(
-                grid, objects, long_side_first(as_boxes(ignored.bboxes)) if ignored else objects[:0]
-            )
+            ignored = long_side_first(as_boxes(ignored.bboxes)) if ignored else objects[:0]
+            assigned = assign_cells(grid, objects, ignored)
             assignments.append(assigned)
             boxes.append(objects[assigned[assigned >= 0]])
 
@@ -117,14 +111,10 @@ class APERPNHead(BaseDenseHead):
         positives = max(len(cells), 1)
         # In MMDetection's encoding the one class is 0, and background is 1.
         labels, weights = (assigned < 0).long().flatten(), (assigned != IGNORED).float().flatten()
-        predicted, targets = (
-            self.activated(outputs[images, cells]),
-            self.encode(torch.cat(boxes), *grid.locate(cells)),
-        )
+        predicted = self.activate(outputs[images, cells])
+        targets = self.encode(torch.cat(boxes), *grid.locate(cells))
         return dict(
-            loss_rpn_cls=self.loss_cls(
-                logits.float().flatten(0, 1), labels, weights, avg_factor=positives
-            ),
+            loss_rpn_cls=self.loss_cls(logits, labels, weights, avg_factor=positives),
             loss_rpn_bbox=self.loss_bbox(predicted, targets, avg_factor=positives),
         )
 
@@ -133,10 +123,10 @@ class APERPNHead(BaseDenseHead):
         self,
         cls_scores: list[Tensor],
         bbox_preds: list[Tensor],
-        batch_img_metas: list[Config],
-        cfg: Config | None = None,
+        batch_img_metas: list[dict],
+        cfg: OptConfigType = None,
         rescale: bool = False,
-    ) -> list[InstanceData]:
+    ) -> InstanceList:
         settings = cfg or self.test_cfg or {}
         grid, results = grid_of(cls_scores, self.strides), []
         batch_scores = by_cell(cls_scores)[..., 0].float().sigmoid()
@@ -146,10 +136,9 @@ class APERPNHead(BaseDenseHead):
             cells = _best_cells(all_scores, grid, settings.get("nms_pre", -1))
             cells = cells[all_scores[cells] >= settings.get("score_thr", 0)]
             centres, strides = grid.locate(cells)
-            boxes = self.decode(self.activated(outputs[cells]), centres, strides)
-            on_the_image = (
-                centres - strides / 2 < centres.new_tensor(meta["img_shape"][1::-1])
-            ).all(dim=1)
+            boxes = self.decode(self.activate(outputs[cells]), centres, strides)
+            image_size = centres.new_tensor(meta["img_shape"][1::-1])
+            on_the_image = (centres - strides / 2 < image_size).all(dim=1)
             usable = on_the_image & (boxes[:, 2:4] > settings.get("min_bbox_size", 0)).all(dim=1)
             threshold = settings.get("nms", {}).get("iou_threshold", 0.7)
             proposals, _ = nms_rotated(boxes[usable], all_scores[cells[usable]], threshold)
@@ -158,27 +147,22 @@ class APERPNHead(BaseDenseHead):
             boxes, scores = proposals[:, :5], proposals[:, 5]
             if rescale:
                 boxes = as_boxes(in_original_image(as_quads(boxes), meta))
-            results.append(
-                InstanceData(
-                    bboxes=RotatedBoxes(boxes),
-                    scores=scores,
-                    labels=torch.zeros_like(scores).long(),
-                )
-            )
+            labels = torch.zeros_like(scores).long()
+            results.append(InstanceData(bboxes=RotatedBoxes(boxes), scores=scores, labels=labels))
         return results
 
     def candidates(
-        self, cls_scores: list[Tensor], bbox_preds: list[Tensor], least: Tensor | float
+        self, cls_scores: list[Tensor], bbox_preds: list[Tensor], min_logit: Tensor | float
     ) -> tuple[Tensor, Tensor, Tensor]:
         """One image's boxes before NMS, their scores, and the top left corners of their cells."""
-        scores, outputs, centres, strides = cells_above(cls_scores, bbox_preds, self.strides, least)
-        return (
-            self.decode(self.activated(outputs), centres, strides),
-            scores[:, 0],
-            centres - strides / 2,
+        scores, outputs, centres, strides = cells_above(
+            cls_scores, bbox_preds, self.strides, min_logit
         )
+        boxes = self.decode(self.activate(outputs), centres, strides)
+        return boxes, scores[:, 0], centres - strides / 2
 
-    def activated(self, outputs: Tensor) -> Tensor:
+    def activate(self, outputs: Tensor) -> Tensor:
+        """Squash the angle's embedding to between -1 and 1."""
         outputs = outputs.float()
         return torch.cat([outputs[:, :4], 2 * outputs[:, 4:].sigmoid() - 1], dim=1)
 

@@ -1,4 +1,4 @@
-"""Which cells of the pyramid stand for which object."""
+"""The paper's assignment of the pyramid's cells to objects, for the RPN."""
 
 import torch
 from torch import Tensor
@@ -7,24 +7,17 @@ from rs_plugins.models.common.boxes import rotated
 from rs_plugins.models.common.detections import CellGrid
 
 BACKGROUND, IGNORED = -1, -2
-# Each side of a box loses this share of the short side.
+# A box's positive and ignored regions are the box with both sides shortened by these shares of h.
 POSITIVE_SHRINK, IGNORED_SHRINK = 0.5, 0.2
-
-
-def _level_for(grid: CellGrid, short_sides: Tensor) -> Tensor:
-    """The coarsest level with four or more cells across the object, or else the finest."""
-    return (torch.bucketize(short_sides.contiguous(), 4.0 * grid.strides, right=True) - 1).clamp(
-        min=0
-    )
 
 
 def _cells_inside(
     grid: CellGrid, boxes: Tensor, levels: Tensor, shrink: float
 ) -> tuple[Tensor, Tensor]:
-    """Pairs of a box's index and a cell of its level whose centre is in the shrunk box.
+    """The cells, on each box's level, whose centres lie in the shrunk box: (box indices, cells).
 
-    A box too thin to hold a centre gets its nearest cell. The work follows the boxes' areas,
-    not the number of cells.
+    A box too thin to hold a centre gets its nearest cell. Only cells near a box are tested, so
+    the cost does not depend on the size of the map.
     """
     strides, extents = grid.strides[levels, None], grid.extents[levels]
     centres, angles = boxes[:, :2] / strides, boxes[:, 4]
@@ -36,12 +29,10 @@ def _cells_inside(
     counts = spans.prod(dim=1)
     owners = torch.repeat_interleave(counts)
     within = torch.arange(len(owners), device=boxes.device) - (counts.cumsum(0) - counts)[owners]
-    places = first[owners] + torch.stack(
-        [within % spans[owners, 0], within // spans[owners, 0]], dim=1
-    )
-    inside = (rotated(places + 0.5 - centres[owners], -angles[owners]).abs() <= halves[owners]).all(
-        dim=1
-    )
+    widths = spans[owners, 0]
+    places = first[owners] + torch.stack([within % widths, within // widths], dim=1)
+    local = rotated(places + 0.5 - centres[owners], -angles[owners])
+    inside = (local.abs() <= halves[owners]).all(dim=1)
     owners, places = owners[inside], places[inside]
 
     near_the_map = ((centres >= -1) & (centres <= extents + 1)).all(dim=1)
@@ -54,22 +45,22 @@ def _cells_inside(
 def assign_cells(grid: CellGrid, objects: Tensor, ignored: Tensor) -> Tensor:
     """For each cell, the index of its object, ``BACKGROUND`` or ``IGNORED``.
 
-    Both kinds of box have their long side first. An ignored object is left out of every level.
+    All boxes must have ``w >= h``. The cells of an ignored object are ignored on every level.
     """
     assigned = torch.full((len(grid),), BACKGROUND, device=objects.device)
     if len(ignored):
-        every_level = torch.arange(len(grid.strides), device=objects.device).repeat_interleave(
-            len(ignored)
-        )
-        assigned[_cells_inside(grid, ignored.repeat(len(grid.strides), 1), every_level, 0)[1]] = (
-            IGNORED
-        )
+        count = len(grid.strides)
+        levels = torch.arange(count, device=objects.device).repeat_interleave(len(ignored))
+        assigned[_cells_inside(grid, ignored.repeat(count, 1), levels, 0)[1]] = IGNORED
     if len(objects):
         smallest_first = objects[:, 2:4].prod(dim=1).argsort(stable=True)
         objects = objects[smallest_first]
-        levels = _level_for(grid, objects[:, 3])
+        # The coarsest level with four or more cells across the short side, or else the finest.
+        levels = torch.bucketize(objects[:, 3].contiguous(), 4.0 * grid.strides, right=True)
+        levels = (levels - 1).clamp(min=0)
         assigned[_cells_inside(grid, objects, levels, IGNORED_SHRINK)[1]] = IGNORED
         ranks, cells = _cells_inside(grid, objects, levels, POSITIVE_SHRINK)
+        # A cell inside several objects goes to the smallest.
         assigned.scatter_reduce_(0, cells, ranks, "amin", include_self=False)
         assigned[cells] = smallest_first[assigned[cells]]
     return assigned

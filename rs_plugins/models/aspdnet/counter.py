@@ -1,22 +1,21 @@
-"""The model round a ``DensityHead``, and the paper's backbone."""
+"""The counting model that holds a ``DensityHead``, and the paper's backbone."""
 
 from collections.abc import Sequence
 from typing import Any
 
 from mmdet.models import BaseDetector
 from mmdet.structures import DetDataSample
+from mmdet.utils import ConfigType, OptConfigType, OptMultiConfig
 from mmengine.model import BaseModule
 from mmengine.registry import MODELS
 from torch import Tensor
 from torchvision.models.vgg import cfgs, make_layers
 
-Config = dict[str, Any]
-
 
 class VGG16Features(BaseModule):
     """VGG-16 up to ``conv4_3``: 512 channels at stride 8."""
 
-    def __init__(self, init_cfg: Config | None = None) -> None:
+    def __init__(self, init_cfg: OptConfigType = None) -> None:
         super().__init__(init_cfg)
         self.features = make_layers(cfgs["D"][:13])
 
@@ -29,11 +28,11 @@ class DensityCounter(BaseDetector):
 
     def __init__(
         self,
-        backbone: Config,
-        density_head: Config,
-        neck: Config | list[Config] | None = None,
-        data_preprocessor: Config | None = None,
-        init_cfg: Config | None = None,
+        backbone: ConfigType,
+        density_head: ConfigType,
+        neck: OptMultiConfig = None,
+        data_preprocessor: OptConfigType = None,
+        init_cfg: OptConfigType = None,
     ) -> None:
         super().__init__(data_preprocessor=data_preprocessor, init_cfg=init_cfg)
         self.backbone = MODELS.build(backbone)
@@ -47,7 +46,7 @@ class DensityCounter(BaseDetector):
     def _forward(self, batch_inputs: Tensor, batch_data_samples: Any = None) -> Tensor:
         return self.density_head(self.extract_feat(batch_inputs))
 
-    def loss(self, batch_inputs: Tensor, batch_data_samples: list[DetDataSample]) -> Config:
+    def loss(self, batch_inputs: Tensor, batch_data_samples: list[DetDataSample]) -> dict:
         return self.density_head.loss(self.extract_feat(batch_inputs), batch_data_samples)
 
     def predict(

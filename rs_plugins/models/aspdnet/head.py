@@ -1,4 +1,4 @@
-"""From any backbone's or neck's features to a density map for each class."""
+"""ASPDNet's head, which predicts a density map for each class, and its training targets."""
 
 import itertools
 from collections.abc import Sequence
@@ -12,22 +12,24 @@ from rs_plugins.errors import InputError
 from rs_plugins.models.aspdnet.layers import Attention, DeformableBlock, ScalePyramid
 from rs_plugins.models.common.boxes import as_quads
 
-# Where a softplus starts: about one object in 13,000 cells.
-_EMPTY = -9.5
+# The initial bias under a softplus, which gives about one object in 13,000 cells.
+_SOFTPLUS_BIAS = -9.5
+_POINTS_AT_ONCE = 4096
 
 
 class DensityHead(nn.Module):
     """Attention, a pyramid of dilations, deformable convolutions, and the loss.
 
     Args:
-        level: Which of the features to use.
-        stride: That level's.
-        pyramid_channels: Of each branch; by default ``in_channels``.
-        channels: Of the deformable convolutions.
-        norm_steps: Add batch norms, which the paper lacks, and fix their statistics at this step.
-        sigma: Of each object's Gaussian, in the pixels that the network sees.
-        loss: ``l2``, the paper's; or ``poisson``, the likelihood of the targets under densities
-            that pass a softplus. That learns in far fewer steps.
+        level: The index of the feature level to use.
+        stride: The stride of that level.
+        pyramid_channels: Channels of each dilated branch. The default is ``in_channels``.
+        channels: Output channels of each deformable convolution.
+        norm_steps: If above 0, add batch norms, which the paper lacks, and freeze their statistics
+            after this many steps.
+        sigma: The standard deviation of each object's Gaussian, in input pixels.
+        loss: ``l2``, as in the paper, or ``poisson``: a Poisson negative log-likelihood, with a
+            softplus on the densities. The second converges in far fewer steps.
     """
 
     def __init__(
@@ -65,7 +67,7 @@ class DensityHead(nn.Module):
         )
         self.conv_density = nn.Conv2d(widths[-1], num_classes, 1)
         nn.init.normal_(self.conv_density.weight, std=0.001)
-        nn.init.constant_(self.conv_density.get_parameter("bias"), _EMPTY * self.poisson)
+        nn.init.constant_(self.conv_density.get_parameter("bias"), _SOFTPLUS_BIAS * self.poisson)
 
     def forward(self, x: Sequence[Tensor]) -> Tensor:
         """Densities, which may still be negative, and are not yet cut to the image."""
@@ -73,24 +75,20 @@ class DensityHead(nn.Module):
         return functional.softplus(raw) if self.poisson else raw
 
     def _in_image(self, raw: Tensor, samples: Sequence[DetDataSample]) -> Tensor:
-        """Each cell times the share of it that is not padding."""
+        """Multiply each cell by the share of its area that is image and not padding."""
         shares = []
         for sample in samples:
             padded = getattr(sample, "batch_input_shape", sample.img_shape)
-            if any(
-                abs(side / self.stride - cells) >= 1
-                for side, cells in zip(padded, raw.shape[2:], strict=False)
-            ):
+            sizes = zip(padded, raw.shape[2:], strict=False)
+            if any(abs(side / self.stride - cells) >= 1 for side, cells in sizes):
                 raise InputError(
                     f"DensityHead has the stride {self.stride}, but level {self.level} has "
                     f"{tuple(raw.shape[2:])} cells for {tuple(padded[:2])} pixels. "
                     "Correct one of them."
                 )
-            down, across = (
-                cell_edges(side, self.stride, cells, raw).diff() / self.stride
-                for side, cells in zip(sample.img_shape[:2], raw.shape[2:], strict=True)
-            )
-            shares.append(down[:, None] * across)
+            down = cell_edges(sample.img_shape[0], self.stride, raw.shape[2], raw).diff()
+            across = cell_edges(sample.img_shape[1], self.stride, raw.shape[3], raw).diff()
+            shares.append(down[:, None] * across / self.stride**2)
         return raw * torch.stack(shares)[:, None]
 
     def predict(self, x: Sequence[Tensor], samples: Sequence[DetDataSample]) -> Tensor:
@@ -101,18 +99,18 @@ class DensityHead(nn.Module):
         raw = self._in_image(self(x), samples)
         target = torch.stack([self.target(sample, raw.shape[1:]) for sample in samples])
         if self.poisson:
-            # Less its least value, so that a perfect map costs 0.
+            # The terms in `target` alone are constants that make the loss of a perfect map 0.
             errors = raw - target + torch.xlogy(target, target) - target * (raw + 1e-20).log()
         else:
             # The loss sees the ReLU that prediction applies, but its gradient passes straight
             # through: a cell that is stuck below zero can still rise.
             errors = (raw + (raw.relu() - raw).detach() - target).square() / 2
-        # Distributed training stops if the weights behind another level get no gradient.
+        # Distributed training needs a gradient for every weight, even those of unused levels.
         unused = 0 * sum(level[0, 0, 0, 0] for level in x)
         return dict(loss_density=errors.sum() / len(raw) + unused)
 
     def target(self, sample: DetDataSample, shape: Sequence[int]) -> Tensor:
-        """Every object whose centre is in the image counts, though a detector would ignore it."""
+        """The target map. It counts every object centred in the image, even an ignored one."""
         groups = [sample.get(key) for key in ("gt_instances", "ignored_instances") if key in sample]
         centres = torch.cat([as_quads(each.bboxes).view(-1, 4, 2).mean(dim=1) for each in groups])
         labels = torch.cat([each.labels for each in groups])
@@ -123,18 +121,14 @@ class DensityHead(nn.Module):
         )
 
 
-_POINTS_AT_ONCE = 4096
-
-
 def cell_edges(length: int, stride: int, cells: int, like: Tensor) -> Tensor:
-    """In pixels. Cells past the image's end are empty, and the last one in it may be narrow."""
-    return (stride * torch.arange(cells + 1, dtype=like.dtype, device=like.device)).clamp(
-        max=length
-    )
+    """The cells' edges along one axis in pixels, clamped to the image's ``length``."""
+    edges = stride * torch.arange(cells + 1, dtype=like.dtype, device=like.device)
+    return edges.clamp(max=length)
 
 
-def _shares(positions: Tensor, edges: Tensor, sigma: float) -> Tensor:
-    """``(N, cells)``: each point's Gaussian in each cell, as a share of what is in the image."""
+def _gaussian_mass(positions: Tensor, edges: Tensor, sigma: float) -> Tensor:
+    """Integrate each point's 1-D Gaussian over each cell. Every row is normalised to sum to 1."""
     below = torch.special.ndtr((edges - positions.clamp(0, edges[-1].item())[:, None]) / sigma)
     return below.diff(dim=1) / (below[:, -1:] - below[:, :1])
 
@@ -149,16 +143,13 @@ def density_target(
 ) -> Tensor:
     """A ``(classes, rows, columns)`` map of ``(N, 2)`` points. Shapes give height first."""
     points = points.float()
-    down, across = (
-        cell_edges(*each, points)
-        for each in zip(image_shape[:2], (stride,) * 2, shape[1:], strict=True)
-    )
+    down = cell_edges(image_shape[0], stride, shape[1], points)
+    across = cell_edges(image_shape[1], stride, shape[2], points)
     target = points.new_zeros(tuple(shape))
-    # A Gaussian is a product of two, so the sum over points is a matrix product.
+    # A 2-D Gaussian is separable, so the sum over points is a matrix product.
     with torch.autocast(points.device.type, enabled=False):
         for label in labels.unique().tolist():
-            for some in points[labels == label].split(_POINTS_AT_ONCE):
-                target[label] += _shares(some[:, 1], down, sigma).T @ _shares(
-                    some[:, 0], across, sigma
-                )
+            for chunk in points[labels == label].split(_POINTS_AT_ONCE):
+                x, y = chunk.unbind(dim=1)
+                target[label] += _gaussian_mass(y, down, sigma).T @ _gaussian_mass(x, across, sigma)
     return target

@@ -1,4 +1,4 @@
-"""ASPDNet's three modules. Each looks only a fixed way round a cell, so tiling changes no count."""
+"""ASPDNet's three modules. None pools over the whole image, so tiling does not change a count."""
 
 from collections.abc import Sequence
 
@@ -11,8 +11,11 @@ from rs_plugins.ops import DeformAlignConv2d
 _WINDOW = 7
 
 
-class SettlingNorm(nn.BatchNorm2d):
-    """Keeps its statistics after some steps. A batch's own vary with its count, and bias it."""
+class FreezingBatchNorm(nn.BatchNorm2d):
+    """A batch norm whose statistics are frozen after ``steps`` steps.
+
+    A batch's own statistics vary with the number of objects in it, which would bias the counts.
+    """
 
     def __init__(self, channels: int, steps: int) -> None:
         super().__init__(channels, momentum=0.02)
@@ -24,11 +27,11 @@ class SettlingNorm(nn.BatchNorm2d):
 
 
 def _norm(channels: int, steps: int) -> nn.Module:
-    return SettlingNorm(channels, steps) if steps else nn.Identity()
+    return FreezingBatchNorm(channels, steps) if steps else nn.Identity()
 
 
 class Attention(nn.Module):
-    """CBAM's channel gate and then its spatial gate, pooling a window and not the image."""
+    """CBAM (Woo et al. 2018), but its channel gate pools a window and not the whole image."""
 
     def __init__(self, channels: int) -> None:
         super().__init__()
@@ -40,7 +43,7 @@ class Attention(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         pooled = functional.avg_pool2d(x, _WINDOW, 1, _WINDOW // 2, count_include_pad=False)
-        # Doubled, so that an untrained gate leaves the features their size.
+        # The gates are doubled, so that an untrained one, at about 0.5, keeps the features' scale.
         x = x * 2 * self.channel_gate(pooled).sigmoid()
         summary = torch.cat([x.mean(dim=1, keepdim=True), x.amax(dim=1, keepdim=True)], dim=1)
         return x * 2 * self.spatial_gate(summary).sigmoid()

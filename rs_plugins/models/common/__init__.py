@@ -1,1 +1,1 @@
-"""What the methods share."""
+"""Code that more than one method uses."""

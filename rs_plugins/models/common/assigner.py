@@ -1,4 +1,4 @@
-"""MaxIoUAssigner's result, without the overlap matrix."""
+"""``MaxIoUAssigner``'s result, computed without building the IoU matrix."""
 
 import math
 from typing import Any
@@ -17,7 +17,8 @@ from rs_plugins.ops import box_iou_rotated
 from rs_plugins.ops.inputs import for_kernel
 from rs_plugins.ops.matching import match
 
-# What each known calculator measures. Priors with four columns are always compared upright.
+# The IoU calculators that we can replace. The second group compares enclosing horizontal boxes,
+# as all of them do if the priors are horizontal.
 _PLAIN = ("BboxOverlaps2D", "RBbox2HBboxOverlaps2D", "RBboxOverlaps2D", "FastRBboxOverlaps2D")
 _ENCLOSING = ("FakeRBboxOverlaps2D", "QBbox2HBboxOverlaps2D")
 KNOWN_CALCULATORS = _PLAIN + _ENCLOSING
@@ -26,12 +27,12 @@ KNOWN_CALCULATORS = _PLAIN + _ENCLOSING
 class SparseMaxIoUAssigner(MaxIoUAssigner):
     """Takes ``MaxIoUAssigner``'s arguments, for horizontal and for rotated priors.
 
-    It differs in two cases where that one is wrong: an object that touches no prior claims none,
-    and ignored regions also hold in an image that has no other objects.
+    It corrects two faults of that class: an object that overlaps no prior is assigned none, and
+    ignored regions also apply in an image that has no other objects.
 
-    With ``spare_ignored``, a prior is not background if an ignored object would have kept it from
-    being so. Unlike ``ignore_iof_thr``, that holds for priors larger than the object, and takes no
-    prior from another object.
+    With ``spare_ignored``, a negative prior is ignored if it would not have been negative for an
+    ignored object. Unlike ``ignore_iof_thr``, this works for priors larger than the object, and
+    never takes a positive away from another object.
     """
 
     geometry = Geometry.ROTATED
@@ -48,14 +49,14 @@ class SparseMaxIoUAssigner(MaxIoUAssigner):
             *args, iou_calculator=iou_calculator or dict(type="FastRBboxOverlaps2D"), **kwargs
         )
         self.spare_ignored = spare_ignored
-        if reason := self.obstacle(self):
+        if reason := self.unsupported_setting(self):
             raise InputError(
                 f"{type(self).__name__} cannot use {reason}. Use mmdet.MaxIoUAssigner for that."
             )
 
     @classmethod
-    def obstacle(cls, assigner: MaxIoUAssigner) -> str | None:
-        """The setting, if any, that needs the whole matrix."""
+    def unsupported_setting(cls, assigner: MaxIoUAssigner) -> str | None:
+        """The assigner's setting, if any, that cannot work without the whole IoU matrix."""
         if (name := type(assigner.iou_calculator).__name__) not in cls.calculators:
             return f"the calculator {name}"
         return "perm_repeat_gt_cfg" if getattr(assigner, "perm_repeat_gt_cfg", None) else None
@@ -71,10 +72,8 @@ class SparseMaxIoUAssigner(MaxIoUAssigner):
             self, self.geometry, pred_instances, gt_instances, gt_instances_ignore
         )
         if self.spare_ignored and gt_instances_ignore:
-            had_they_counted = sparse_assign(
-                self, self.geometry, pred_instances, gt_instances_ignore, None
-            )
-            result.gt_inds[(result.gt_inds == 0) & (had_they_counted.gt_inds != 0)] = -1
+            on_ignored = sparse_assign(self, self.geometry, pred_instances, gt_instances_ignore)
+            result.gt_inds[(result.gt_inds == 0) & (on_ignored.gt_inds != 0)] = -1
         return result
 
 
@@ -83,15 +82,15 @@ def sparse_assign(
     geometry: Geometry,
     pred_instances: InstanceData,
     gt_instances: InstanceData,
-    gt_instances_ignore: InstanceData | None,
+    gt_instances_ignore: InstanceData | None = None,
 ) -> AssignResult:
     """Assign by the thresholds of any ``MaxIoUAssigner``."""
-    upright = (
+    horizontal = geometry == Geometry.ROTATED and (
         get_box_tensor(pred_instances.priors).shape[-1] == 4
         or type(settings.iou_calculator).__name__ in _ENCLOSING
     )
-    convert = _enclosing_boxes if upright and geometry == Geometry.ROTATED else as_boxes
-    plain = Geometry.HORIZONTAL if convert is _enclosing_boxes else Geometry.ROTATED
+    convert = _enclosing_boxes if horizontal else as_boxes
+    plain = Geometry.HORIZONTAL if horizontal else Geometry.ROTATED
     priors, objects = convert(pred_instances.priors).detach(), convert(gt_instances.bboxes)
 
     ignored = None
@@ -99,28 +98,20 @@ def sparse_assign(
         divisor = Divisor.FIRST if settings.ignore_wrt_candidates else Divisor.SECOND
         covered = match(priors, convert(gt_instances_ignore.bboxes), plain, divisor).prior_overlap
         ignored = covered > settings.ignore_iof_thr
-        # A row of NaN overlaps nothing, so an ignored prior is no object's best.
+        # A row of NaN overlaps nothing, so an ignored prior cannot be an object's best match.
         priors = for_kernel(priors)[0].masked_fill(ignored[:, None], math.nan)
 
     least_claim = settings.min_pos_iou if settings.match_low_quality else math.inf
-    found = match(
-        priors,
-        objects,
-        plain if geometry == Geometry.ROTATED else geometry,
-        Divisor.UNION,
-        least_claim,
-    )
+    found = match(priors, objects, plain if horizontal else geometry, Divisor.UNION, least_claim)
     overlap, assigned = found.prior_overlap, torch.full_like(found.prior_object, -1)
     if len(objects):
         threshold = settings.neg_iou_thr
         low, high = threshold if isinstance(threshold, tuple | list) else (0, threshold)
         assigned.masked_fill_((overlap >= low) & (overlap < high), 0)
         assigned = torch.where(overlap >= settings.pos_iou_thr, found.prior_object + 1, assigned)
-        claimed_by = (
-            found.claimed_by
-            if settings.gt_max_assign_all
-            else _first_claims(found.object_prior, len(priors))
-        )
+        claimed_by = found.claimed_by
+        if not settings.gt_max_assign_all:
+            claimed_by = _first_claims(found.object_prior, len(priors))
         assigned = torch.where(claimed_by >= 0, claimed_by + 1, assigned)
     else:
         assigned.zero_()
@@ -128,19 +119,16 @@ def sparse_assign(
         assigned.masked_fill_(ignored, -1)
         overlap.masked_fill_(ignored, -1)
 
-    labels = torch.cat([assigned.new_full((1,), -1), gt_instances.labels.long()])[
-        assigned.clamp(min=0)
-    ]
-    return AssignResult(len(objects), assigned, overlap, labels)
+    labels = torch.cat([assigned.new_full((1,), -1), gt_instances.labels.long()])
+    return AssignResult(len(objects), assigned, overlap, labels[assigned.clamp(min=0)])
 
 
 def _first_claims(object_prior: Tensor, prior_count: int) -> Tensor:
-    """For each prior, the last object whose first claim it is, or -1."""
+    """Like ``Matches.claimed_by``, but each object claims only the first of its tied priors."""
     objects = torch.arange(len(object_prior), device=object_prior.device)
     # The extra slot takes the objects that claim nothing.
-    return objects.new_full((prior_count + 1,), -1).scatter_reduce_(
-        0, object_prior, objects, "amax"
-    )[:-1]
+    claimed_by = objects.new_full((prior_count + 1,), -1)
+    return claimed_by.scatter_reduce_(0, object_prior, objects, "amax")[:-1]
 
 
 def _enclosing_boxes(shapes: Any) -> Tensor:
@@ -155,7 +143,7 @@ def _enclosing_boxes(shapes: Any) -> Tensor:
 
 
 def box_rows(boxes: Any) -> Tensor:
-    """Five columns, from wrapped or plain boxes that may carry a score."""
+    """``(N, 5)`` from a tensor or ``RotatedBoxes``, without the score column if there is one."""
     rows = get_box_tensor(boxes)
     return rows[..., :5] if rows.shape[-1] == 6 else rows
 

@@ -32,10 +32,11 @@ def stages_at(name: str, strides: Sequence[int]) -> tuple[list[int], list[int]]:
     with torch.device("meta"):
         network = _network(name)
     maps = list(network.feature_info) if hasattr(network, "forward_intermediates") else []
-    places = {each["reduction"]: index for index, each in enumerate(maps)}
-    if not places.keys() >= set(strides):
+    index_at = {each["reduction"]: index for index, each in enumerate(maps)}
+    if not index_at.keys() >= set(strides):
         raise InputError(f"timm's {name} has no feature maps at the strides {list(strides)}.")
-    return [places[each] for each in strides], [maps[places[each]]["num_chs"] for each in strides]
+    indices = [index_at[stride] for stride in strides]
+    return indices, [maps[index]["num_chs"] for index in indices]
 
 
 class TimmBackbone(BaseModule):
@@ -44,8 +45,8 @@ class TimmBackbone(BaseModule):
     Args:
         name: The architecture, such as ``convnext_tiny``.
         out_indices: Which of its feature maps to give.
-        drop_path_rate: The chance of skipping the last block in training.
-        normalised: Put a layer norm on each, for a model whose stages end in none.
+        drop_path_rate: The rate of stochastic depth, at the last block.
+        normalised: Add a layer norm to each output, for a model whose stages do not end in a norm.
         init_cfg: ``HubWeights`` with ``part="network"``.
     """
 
@@ -78,7 +79,7 @@ class HubWeights:
 
     Args:
         source: A repository such as ``timm/resnet18.tv_in1k``, or the path of a safetensors file.
-        part: The submodule that they are for; by default the whole module.
+        part: The name of the submodule to load. By default the whole module is loaded.
     """
 
     def __init__(self, source: str, part: str = "") -> None:
@@ -106,10 +107,10 @@ class HubWeights:
 
 
 class FoldedConv(nn.Conv2d):
-    """Applies the following norm to its weights instead of leaving it a pass over every pixel."""
+    """Folds the frozen batch norm that follows it into its weights, saving a pass over the map."""
 
-    # The block and its name for the norm, which a conversion may have replaced. In a tuple, so
-    # that the block is not listed as a part of its own part.
+    # The parent block and the norm's name in it. The norm is looked up on each call, since a
+    # conversion to SyncBN replaces it. The tuple keeps torch from making the parent a submodule.
     following: tuple[nn.Module, str]
 
     def forward(self, input: Tensor) -> Tensor:
@@ -117,8 +118,7 @@ class FoldedConv(nn.Conv2d):
         if not isinstance(norm, FoldedNorm) or norm.training:
             return super().forward(input)
         outputs = input.numel() // self.in_channels * self.out_channels // math.prod(self.stride)
-        # Deep layers on small inputs have more weights than outputs, and each step would rescale
-        # them.
+        # Folding rescales the weights at every step, which does not pay if the output is small.
         if self.training and 4 * self.weight.numel() > outputs:
             return nn.BatchNorm2d.forward(norm, super().forward(input))
         assert norm.running_var is not None and norm.running_mean is not None
@@ -129,12 +129,14 @@ class FoldedConv(nn.Conv2d):
 
 
 class FoldedNorm(nn.BatchNorm2d):
+    """Does nothing in eval mode, where the ``FoldedConv`` before it has applied it already."""
+
     def forward(self, input: Tensor) -> Tensor:
         return super().forward(input) if self.training else input
 
 
 class FoldedResNet(ResNet):
-    """MMDetection's ``ResNet``, with the same arguments, weights, results and gradients."""
+    """MMDetection's ``ResNet``, with its frozen norms folded. Results and gradients match."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -143,12 +145,9 @@ class FoldedResNet(ResNet):
             if isinstance(block, nn.Sequential):
                 pairs = list(itertools.pairwise(name for name, _ in block.named_children()))
             for first, second in pairs:
-                conv, norm = getattr(block, first, None), getattr(block, second, None)
-                if (
-                    type(conv) is nn.Conv2d
-                    and type(norm) is nn.BatchNorm2d
-                    and conv.bias is None
-                    and norm.affine
-                ):
+                conv: Any = getattr(block, first, None)
+                norm: Any = getattr(block, second, None)
+                is_pair = type(conv) is nn.Conv2d and type(norm) is nn.BatchNorm2d
+                if is_pair and conv.bias is None and norm.affine:
                     conv.__class__, norm.__class__ = FoldedConv, FoldedNorm
                     conv.__dict__["following"] = (block, second)

@@ -11,9 +11,9 @@ from rs_plugins.errors import InputError
 from rs_plugins.geometry import shapes as geometry
 from rs_plugins.geometry.shapes import UNIT_CORNERS
 
-# A predicted side grows or shrinks by at most this, as a logarithm.
+# Predicted log-scales are clamped to this, as by MMDetection's `wh_ratio_clip`.
 MAX_LOG_RATIO = math.log(1000 / 16)
-# Sides are raised to this before a logarithm or a division.
+# Sides are clamped to at least this before a logarithm or a division.
 MIN_SIDE = 1e-2
 
 
@@ -25,7 +25,7 @@ def rotated(points: Tensor, angles: Tensor) -> Tensor:
 
 
 def to_frame(points: Tensor, boxes: Tensor) -> Tensor:
-    """``(N, K, 2)`` points as seen from the centre of each box, with its w along x."""
+    """Move ``(N, K, 2)`` points into each box's frame: origin at its centre, x along its w."""
     return rotated(points - boxes[:, None, :2], -boxes[:, None, 4])
 
 
@@ -40,7 +40,7 @@ def long_side_first(boxes: Tensor) -> Tensor:
 
 
 def as_boxes(shapes: Any) -> Tensor:
-    """``(N, 5)`` from horizontal boxes, rotated boxes or quadrilaterals, wrapped or plain."""
+    """``(N, 5)`` from a tensor or ``BaseBoxes`` of horizontal, rotated or quadrilateral boxes."""
     rows = get_box_tensor(shapes)
     if rows.shape[-1] == 5 or not len(rows):
         return rows.reshape(-1, 5)
@@ -53,7 +53,7 @@ def as_boxes(shapes: Any) -> Tensor:
 
 
 def as_quads(shapes: Any) -> Tensor:
-    """``(N, 8)`` from the same; quadrilaterals pass unchanged."""
+    """``(N, 8)`` corners from anything that ``as_boxes`` takes. Quadrilaterals are unchanged."""
     rows = get_box_tensor(shapes)
     if rows.shape[-1] == 8:
         return rows
@@ -82,5 +82,5 @@ def clockwise_corners(quads: Tensor) -> Tensor:
 
 
 def in_original_image(quads: Tensor, image_meta: dict[str, Any]) -> Tensor:
-    """Undo the pipeline's resizing. Corners scale rightly by unequal factors; boxes do not."""
+    """Undo the pipeline's resizing. It takes corners, as unequal factors skew a rotated box."""
     return quads / quads.new_tensor(image_meta.get("scale_factor", (1.0, 1.0))).repeat(4)

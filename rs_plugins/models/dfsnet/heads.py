@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from mmdet.utils import InstanceList, OptConfigType
 from mmengine.structures import InstanceData
 from mmrotate.models import RotatedRetinaHead, S2AHead, S2ARefineHead
 from mmrotate.structures import RotatedBoxes
@@ -13,11 +14,15 @@ from rs_plugins.models.common.boxes import as_boxes
 from rs_plugins.models.common.detections import by_cell, final_detections
 from rs_plugins.models.dfsnet.layers import Boxes
 
-Config = dict[str, Any]
+
+def _as_rotated(instances: InstanceData) -> InstanceData:
+    boxes = as_boxes(instances.bboxes)
+    labels = instances.get("labels", boxes.new_zeros(len(boxes), dtype=torch.long))
+    return InstanceData(bboxes=RotatedBoxes(boxes), labels=labels)
 
 
-class _Stage:
-    """What both stages change in MMRotate's RetinaNet head."""
+class _StageMixin:
+    """The changes that both stages make to MMRotate's RetinaNet head."""
 
     keeps_positions_exact = True
 
@@ -30,41 +35,29 @@ class _Stage:
         flat_anchors: Any,
         valid_flags: Tensor,
         gt_instances: InstanceData,
-        img_meta: Config,
+        img_meta: dict,
         gt_instances_ignore: InstanceData | None = None,
         unmap_outputs: bool = True,
     ) -> tuple[Any, ...]:
-        """Takes labels of any box type, and teaches no ignored object as background."""
-        objects = InstanceData(
-            bboxes=RotatedBoxes(as_boxes(gt_instances.bboxes)), labels=gt_instances.labels
-        )
+        """Accept boxes of any type, and keep anchors on ignored objects out of the negatives."""
         targets = RotatedRetinaHead._get_targets_single(
-            self, flat_anchors, valid_flags, objects, img_meta
+            self, flat_anchors, valid_flags, _as_rotated(gt_instances), img_meta
         )
         if gt_instances_ignore:
+            # Assigning to the ignored objects finds their anchors. `ignore_iof_thr` would miss
+            # every anchor that is much larger than its object.
+            anchors, ignored = InstanceData(priors=flat_anchors), _as_rotated(gt_instances_ignore)
+            on_ignored = self.assigner.assign(anchors, ignored).gt_inds != 0
             labels, label_weights = targets[:2]
-            label_weights[
-                self._on_ignored(flat_anchors, gt_instances_ignore) & (labels == self.num_classes)
-            ] = 0
+            label_weights[on_ignored & (labels == self.num_classes)] = 0
         return targets
 
-    def _on_ignored(self: Any, anchors: Any, ignored: InstanceData) -> Tensor:
-        """The anchors that would not have been background had the objects counted.
 
-        An anchor's share inside the object would miss these for any object smaller than it.
-        """
-        boxes = as_boxes(ignored.bboxes)
-        objects = InstanceData(
-            bboxes=RotatedBoxes(boxes), labels=boxes.new_zeros(len(boxes), dtype=torch.long)
-        )
-        return self.assigner.assign(InstanceData(priors=anchors), objects).gt_inds != 0
+class HorizontalToOrientedHead(_StageMixin, S2AHead):
+    """Stage 1: regresses each cell's square anchor to an oriented box. Arguments as ``S2AHead``."""
 
 
-class HorizontalToOrientedHead(_Stage, S2AHead):
-    """Stage 1: from one square anchor a cell to an oriented box. Takes ``S2AHead``'s arguments."""
-
-
-class DFSRefineHead(_Stage, S2ARefineHead):
+class DFSRefineHead(_StageMixin, S2ARefineHead):
     """Stage 2: plain class and box convolutions on the features that ``frm_cfg`` selects.
 
     It takes ``S2ARefineHead``'s arguments and predicts quadrilaterals. ``test_cfg`` may give
@@ -80,18 +73,15 @@ class DFSRefineHead(_Stage, S2ARefineHead):
         cls_scores: Sequence[Tensor],
         bbox_preds: Sequence[Tensor],
         rois: Boxes,
-        batch_img_metas: list[Config],
-        cfg: Config | None = None,
+        batch_img_metas: list[dict],
+        cfg: OptConfigType = None,
         rescale: bool = False,
-    ) -> list[InstanceData]:
-        results = []
+    ) -> InstanceList:
+        settings, results = cfg or self.test_cfg, []
         for scores, codes, priors, meta in zip(
             by_cell(cls_scores), by_cell(bbox_preds), rois, batch_img_metas, strict=True
         ):
             boxes = self.bbox_coder.decode(RotatedBoxes(torch.cat(list(priors))), codes)
-            results.append(
-                final_detections(
-                    as_boxes(boxes), scores.sigmoid(), cfg or self.test_cfg, meta if rescale else {}
-                )
-            )
+            meta = meta if rescale else {}
+            results.append(final_detections(as_boxes(boxes), scores.sigmoid(), settings, meta))
         return results

@@ -36,7 +36,7 @@ class DFSLayer(nn.Module):
         super().__init__()
         self.strides, self.aligned = strides, aligned
         self.conv = DeformAlignConv2d(feat_channels, feat_channels, kernel_size)
-        # MMDetection's heads zero any `conv_offset` again after their own initialisation.
+        # The name matters: MMDetection's heads zero each `conv_offset` after initialising the rest.
         if deformable:
             self.conv_offset = nn.Conv2d(feat_channels, 2 * kernel_size**2, 3, padding=1)
             for parameter in self.conv_offset.parameters():
@@ -53,19 +53,18 @@ class DFSLayer(nn.Module):
             offset = self.conv_offset(features) if hasattr(self, "conv_offset") else None
             boxes, stride = None, 1
             if self.aligned and anchors is not None:
-                boxes = torch.stack([image[level] for image in anchors]).view(
-                    -1, *features.shape[2:], 5
-                )
+                boxes = torch.stack([image[level] for image in anchors])
+                boxes = boxes.view(-1, *features.shape[2:], 5)
                 stride = self.strides[level]
             refined.append(self.conv(features, boxes, offset, stride).relu_())
         return refined
 
 
 class ReceptiveFieldAdaptiveModule(nn.Module):
-    """DFS layers of several kernel sizes, mixed by weights that each cell chooses.
+    """DFS layers of several kernel sizes, mixed by weights that are predicted for each cell.
 
     It fits MMRotate's ``frm_cfg`` slot. Arguments are as for :class:`DFSLayer`; a ``kernel_size``
-    inherited from a stock config is accepted, and changes nothing.
+    inherited from a stock config is accepted and not used.
     """
 
     def __init__(
@@ -82,8 +81,8 @@ class ReceptiveFieldAdaptiveModule(nn.Module):
         )
         self.gates = nn.ModuleList(nn.Conv2d(feat_channels, 1, 1, bias=False) for _ in kernel_sizes)
         self.norm = nn.BatchNorm1d(len(kernel_sizes))
-        # With the usual start, all gates are shut at one cell in eight, which then gets no
-        # gradient.
+        # With the default initialisation, the ReLU would close all the gates at one cell in eight,
+        # and such a cell gets no gradient.
         nn.init.constant_(self.norm.weight, 0.1)
         nn.init.ones_(self.norm.bias)
 
@@ -103,14 +102,11 @@ class ReceptiveFieldAdaptiveModule(nn.Module):
             torch.stack([gate(each) for gate, each in zip(self.gates, maps, strict=True)])
             for maps in by_level
         ]
-        # One batch for all levels: statistics taken level by level would not be those used at test
-        # time.
-        gates = self.norm(torch.cat([level.flatten(1) for level in logits], dim=1)[None].float())[
-            0
-        ].relu()
-        shares = (gates / (1e-4 + gates.sum(dim=0))).split(
-            [level[0].numel() for level in logits], dim=1
-        )
+        # All levels are normalised together, to match the single set of statistics at test time.
+        joined = torch.cat([level.flatten(1) for level in logits], dim=1)
+        gates = self.norm(joined[None].float())[0].relu()
+        sizes = [level[0].numel() for level in logits]
+        shares = (gates / (1e-4 + gates.sum(dim=0))).split(sizes, dim=1)
         return [
             share.reshape(level.shape).to(level.dtype)
             for share, level in zip(shares, logits, strict=True)

@@ -10,12 +10,12 @@ from torch.nn import functional
 
 
 class SumNeck(BaseModule):
-    """Adds each level to the next finer one, and smooths the sum before passing it on.
+    """An FPN whose levels may differ in width, and which smooths each sum before passing it down.
 
     Args:
-        in_channels: Of the backbone's levels, finest first.
-        out_channels: Of each output. Fine levels cost most, and can be the narrowest. Each
-            further entry adds a coarser level.
+        in_channels: Channels of the backbone's levels, finest first.
+        out_channels: Channels of each output. Fine levels cost most, and can be the narrowest.
+            Each entry beyond ``in_channels`` adds a coarser level.
     """
 
     def __init__(self, in_channels: Sequence[int], out_channels: Sequence[int]) -> None:
@@ -42,8 +42,7 @@ class SumNeck(BaseModule):
             levels.append(coarser(levels[-1]))
         levels[-1] = self.smooth[-1](levels[-1])
         for index in reversed(range(len(levels) - 1)):
-            above = functional.interpolate(
-                self.finer[index](levels[index + 1]), levels[index].shape[2:]
-            )
+            above = self.finer[index](levels[index + 1])
+            above = functional.interpolate(above, levels[index].shape[2:])
             levels[index] = self.smooth[index](levels[index] + above)
         return tuple(levels)

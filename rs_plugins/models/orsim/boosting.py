@@ -11,9 +11,9 @@ from rs_plugins.ops.cascade import Trees
 if TYPE_CHECKING:
     from lightgbm import Booster
 
-# A window has tens of thousands of features. Each run of trees draws its own, and each tree half
-# of those, so that only that many are ever binned.
-TREES_A_DRAW, FEATURES_A_DRAW = 32, 1500
+# A window has tens of thousands of features, and binning them all would be slow. So each run of
+# trees draws a subset, and each tree uses a random half of that.
+TREES_PER_RUN, FEATURES_PER_RUN = 32, 1500
 _SETTINGS: dict[str, Any] = dict(
     max_depth=3,
     num_leaves=8,
@@ -33,7 +33,7 @@ _SETTINGS: dict[str, Any] = dict(
 
 
 def as_trees(booster: "Booster", columns: np.ndarray) -> Trees:
-    """``columns`` are the window's features that the booster was given."""
+    """Convert a booster. ``columns`` maps its feature indices to those of a whole window."""
     dumped = booster.dump_model()["tree_info"]
     features, thresholds = np.zeros((2, len(dumped), 7), np.int32)
     leaves = np.zeros((len(dumped), 8), np.float32)
@@ -43,10 +43,8 @@ def as_trees(booster: "Booster", columns: np.ndarray) -> Trees:
             leaves[tree, index - 7] = node["leaf_value"]
             return
         if "split_feature" in node:
-            features[tree, index], thresholds[tree, index] = (
-                columns[node["split_feature"]],
-                node["threshold"],
-            )
+            features[tree, index] = columns[node["split_feature"]]
+            thresholds[tree, index] = node["threshold"]
         # A leaf above the last level stands for both of its children.
         fill(tree, 2 * index + 1, node.get("left_child", node))
         fill(tree, 2 * index + 2, node.get("right_child", node))
@@ -59,7 +57,7 @@ def as_trees(booster: "Booster", columns: np.ndarray) -> Trees:
 def fit_run(
     samples: np.ndarray, labels: np.ndarray, start: np.ndarray, count: int, seed: int
 ) -> "Booster":
-    """Gentle AdaBoost. Positives and negatives start with the same weight in all."""
+    """Add trees to the sums ``start`` by Gentle AdaBoost, with the two classes balanced."""
     import lightgbm  # Only training needs it, and it loads an OpenMP library of its own.
 
     signs, priors = 2.0 * labels - 1, 1 / np.bincount(labels)[labels]
@@ -67,7 +65,7 @@ def fit_run(
     def exponential_loss(sums: np.ndarray, _: object) -> tuple[np.ndarray, np.ndarray]:
         margins = signs * sums
         weights = priors * np.exp(margins.min() - margins)
-        # Scaled to a mean of 1, or they would vanish once every sample is right.
+        # Scaled to a mean of 1, or they would vanish once all samples are classified rightly.
         weights /= weights.mean()
         return -signs * weights, weights
 
@@ -84,15 +82,15 @@ def boost(
     rng: np.random.Generator,
     advance: Callable[[int], object],
 ) -> Trees:
-    """Up to ``count`` trees on rows of bytes."""
+    """Fit up to ``count`` trees to windows, each given as a row of uint8 features."""
     labels = np.repeat([1, 0], [len(positives), len(negatives)])
     sums, runs = np.zeros(len(labels)), []
-    for first in range(0, count, TREES_A_DRAW):
-        columns = np.sort(rng.permutation(positives.shape[1])[:FEATURES_A_DRAW])
+    for first in range(0, count, TREES_PER_RUN):
+        columns = np.sort(rng.permutation(positives.shape[1])[:FEATURES_PER_RUN])
         samples = np.concatenate(
             [each.take(columns, axis=1) for each in (positives, negatives)], dtype=np.float32
         )
-        size = min(TREES_A_DRAW, count - first)
+        size = min(TREES_PER_RUN, count - first)
         booster = fit_run(samples, labels, sums, size, int(rng.integers(2**31)))
         sums = sums + np.asarray(booster.predict(samples, raw_score=True))
         runs.append(as_trees(booster, columns))

@@ -27,26 +27,23 @@ def _pooled(values: np.ndarray, factor: int) -> np.ndarray:
 
 
 def gradient(lightness: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Its magnitude relative to the neighbourhood's, and its direction as ``exp(-i arg d)``."""
-    dx, dy = (
-        cv2.sepFilter2D(lightness, -1, *pair)
-        for pair in ((_DIFFERENCE, _IDENTITY), (_IDENTITY, _DIFFERENCE))
-    )
-    # cv2.magnitude rounds by where its arrays lie in memory, so a seed would not fix the model.
+    """The gradient's locally normalised magnitude, and its direction as ``exp(-i arg d)``."""
+    dx = cv2.sepFilter2D(lightness, -1, _DIFFERENCE, _IDENTITY)
+    dy = cv2.sepFilter2D(lightness, -1, _IDENTITY, _DIFFERENCE)
+    # cv2.magnitude's rounding depends on memory alignment, which makes training irreproducible.
     magnitude = np.sqrt(dx * dx + dy * dy)
-    direction = cv2.merge([dx / (magnitude + 1e-9), -dy / (magnitude + 1e-9)]).view(np.complex64)[
-        ..., 0
-    ]
+    unit = cv2.merge([dx / (magnitude + 1e-9), -dy / (magnitude + 1e-9)])
+    direction = unit.view(np.complex64)[..., 0]
     return magnitude / (cv2.GaussianBlur(magnitude, (0, 0), 3) + 0.01), direction
 
 
 class Channels:
-    """From an RGB image whose sides are whole cells to ``(rows, columns, count)`` floats.
+    """Computes ``(rows, columns, count)`` channels of an RGB image whose sides are whole cells.
 
     Args:
-        rings: Their radii are 0, ``half_width``, twice that, and so on. With none, there are only
-            the four spatial channels.
-        half_width: Of each ring's triangular profile, in pixels.
+        rings: The number of rings. Their radii are 0, ``half_width``, twice that, and so on.
+            With none, there are only the channels of colour and gradient magnitude.
+        half_width: Half the width of each ring's triangular profile, in pixels.
     """
 
     def __init__(self, rings: int = 3, half_width: float = 6.0) -> None:
@@ -59,17 +56,16 @@ class Channels:
         if rings:
             self._filters, self._mixing = self._filter_bank(half_width)
             place = {key: index for index, key in enumerate(self._responses)}
-            self._still = torch.tensor([m == k for _, m, k in place])
+            self._is_invariant = torch.tensor([m == k for _, m, k in place])
             self._complex = torch.tensor([m == k != 0 for _, m, k in place]).nonzero()[:, 0]
             inner = [(ring, m, k) for ring, m, k in place if ring + 1 < rings]
             self._inner = torch.tensor([place[key] for key in inner], dtype=torch.long)
-            self._outer = torch.tensor(
-                [place[ring + 1, m, k] for ring, m, k in inner], dtype=torch.long
-            )
+            outer = [(ring + 1, m, k) for ring, m, k in inner]
+            self._outer = torch.tensor([place[key] for key in outer], dtype=torch.long)
         self.count = self(np.zeros((CELL, CELL, 3), np.uint8)).shape[2]
 
     def _filter_bank(self, half_width: float) -> tuple[Tensor, Tensor]:
-        """Real filters for the real fields, and the matrix that makes complex responses of them."""
+        """Real-valued filters, and the matrix that combines their outputs into complex ones."""
         # Rings are smooth, so they sample the fields at every second pixel.
         offsets = np.arange(-self.reach - 1, self.reach + 2, 2)
         positions = offsets + 1j * offsets[:, None]
@@ -79,19 +75,17 @@ class Channels:
         filters = []
         for ring, k, part in keys:
             profile = (1 - np.abs(np.abs(positions) - ring * half_width) / half_width).clip(min=0)
-            filters.append(
-                profile / profile.sum() * (np.cos, np.sin)[part](k * np.angle(positions))
-            )
+            wave = (np.cos, np.sin)[part](k * np.angle(positions))
+            filters.append(profile / profile.sum() * wave)
         mixing = np.zeros((2 * MAX_ORDER + 1, len(keys), len(self._responses)), complex)
         for index, (ring, m, k) in enumerate(self._responses):
             for field, unit in [(2 * m - 1, 1), (2 * m, 1j)] if m else [(0, 1)]:
                 for part, turn in enumerate([1, 1j * np.sign(k)][: 1 + bool(k)]):
                     mixing[field, keys.index((ring, abs(k), part)), index] = unit * turn
-        # As 2 x 2 blocks of channels, the convolution is one that libraries do fast.
+        # Space-to-depth turns a stride of 2 into a stride of 1, which libraries run much faster.
         bank = functional.pixel_unshuffle(torch.tensor(np.array(filters)[:, None]).float(), 2)
-        return bank, torch.tensor(
-            np.stack([mixing.real, mixing.imag]).transpose(0, 3, 1, 2)
-        ).flatten(2).float()
+        parts = np.stack([mixing.real, mixing.imag]).transpose(0, 3, 1, 2)
+        return bank, torch.tensor(parts).flatten(2).float()
 
     def __call__(self, image: np.ndarray) -> np.ndarray:
         colour = _smoothed(cv2.cvtColor(image.astype(np.float32) / 255, cv2.COLOR_RGB2Luv) / 100)
@@ -115,9 +109,12 @@ class Channels:
 
     def _invariants(self, real: Tensor, imaginary: Tensor) -> list[Tensor]:
         size = torch.hypot(real, imaginary)
-        # Responses that do not turn are kept whole, and the others as their magnitudes.
-        singles = [torch.where(self._still[:, None, None], real, size), imaginary[self._complex]]
-        # Neighbouring rings turn alike, so the phase between them is fixed.
+        # A response with m = k is rotation-invariant. Of the others, only the magnitude is.
+        singles = [
+            torch.where(self._is_invariant[:, None, None], real, size),
+            imaginary[self._complex],
+        ]
+        # Rotation shifts the phases of neighbouring rings equally, so their difference is kept.
         weight = (size + 1e-4).rsqrt_()
         x, y = real * weight, imaginary * weight
         a, b, c, d = x[self._inner], y[self._inner], x[self._outer], y[self._outer]

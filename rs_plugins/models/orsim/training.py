@@ -1,4 +1,4 @@
-"""Rounds of boosting, each on the windows that the last one got wrong."""
+"""Training ORSIm: rounds of boosting, with hard negative mining between them."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -16,12 +16,12 @@ from rs_plugins.imagery.scene import resized
 from rs_plugins.models.orsim.boosting import boost
 from rs_plugins.models.orsim.channels import CELL
 from rs_plugins.models.orsim.detector import FIRST_STEP, LAST_STEP, ORSIm, two_step_nms
-from rs_plugins.models.orsim.pyramid import STEPS, Level, calibrate
+from rs_plugins.models.orsim.pyramid import STEPS, PyramidLevel, calibrate
 from rs_plugins.ops import box_iou_quadri
 from rs_plugins.progress import progress, say, tracked
 
-LEAST_EXAMPLES = 10
-# A window that overlaps an object by more than this is not taught as background.
+MIN_EXAMPLES = 10
+# A window that overlaps an object by more than this is not used as a negative.
 _NEGATIVE_IOU = 0.25
 _CALIBRATION_TILES, _CALIBRATION_SIDE = 8, 384
 
@@ -29,17 +29,17 @@ _CALIBRATION_TILES, _CALIBRATION_SIDE = 8, 384
 class BoostingTile(NamedTuple):
     read: Callable[[], np.ndarray]
     objects: Objects
-    """In its pixels. The difficult ones are neither examples nor background."""
+    """In the tile's pixels. Difficult objects are neither positives nor negatives."""
 
 
 @dataclass(frozen=True)
 class BoostingOptions:
     rounds: Sequence[int] = (32, 128, 512)
-    """The numbers of trees that mine for negatives, before the model's own number is fitted."""
+    """The number of trees in each mining round. A last round fits the model's full number."""
     views: int = 4000
-    """Turned and mirrored windows that are made of each class's examples, in all."""
+    """The total number of rotated and mirrored positive windows for each class."""
     any_angle: bool = True
-    """Otherwise examples are only mirrored and turned by quarters."""
+    """If false, examples are only mirrored and rotated by multiples of 90 degrees."""
     max_examples: int | None = None
     tiles_a_round: int = 100
     negatives_a_round: int = 5000
@@ -49,15 +49,15 @@ class BoostingOptions:
 def check_examples(objects: Objects, classes: Sequence[str]) -> None:
     usable = objects.labels[~objects.difficult & (objects.areas > 0)]
     for name, count in zip(classes, np.bincount(usable, minlength=len(classes)), strict=True):
-        if count < LEAST_EXAMPLES:
+        if count < MIN_EXAMPLES:
             raise InputError(
                 f"The class {name!r} has {count} examples to train on, and ORSIm needs "
-                f"{LEAST_EXAMPLES}. Label more, or choose classes with --cfg-options classes=A,B."
+                f"{MIN_EXAMPLES}. Label more, or choose classes with --cfg-options classes=A,B."
             )
 
 
 def fit_calibration(model: ORSIm, tiles: Sequence[BoostingTile], rng: np.random.Generator) -> None:
-    """Round objects, whose channels reach further than bare ground's."""
+    """Calibrate the channels on crops round objects, where they vary more than on background."""
 
     def crops() -> Iterator[np.ndarray]:
         busy = [tile for tile in tiles if len(tile.objects)]
@@ -77,10 +77,10 @@ class ClassTrainer:
         model: ORSIm,
         label: int,
         tiles: Sequence[BoostingTile],
-        recipe: BoostingOptions,
+        options: BoostingOptions,
         rng: np.random.Generator,
     ) -> None:
-        self.model, self.label, self.recipe, self.rng = model, label, recipe, rng
+        self.model, self.label, self.options, self.rng = model, label, options, rng
         self.tiles = [
             tile._replace(objects=tile.objects[tile.objects.labels == label]) for tile in tiles
         ]
@@ -89,14 +89,13 @@ class ClassTrainer:
             for index, tile in enumerate(self.tiles)
             for corners in tile.objects.points[~tile.objects.difficult & (tile.objects.areas > 0)]
         ]
-        self.examples = [
-            examples[row] for row in np.sort(rng.permutation(len(examples))[: recipe.max_examples])
-        ]
+        chosen = np.sort(rng.permutation(len(examples))[: options.max_examples])
+        self.examples = [examples[row] for row in chosen]
 
     def fit(self, name: str) -> None:
-        model, recipe = self.model, self.recipe
+        model, options = self.model, self.options
         self._fit_scales()
-        counts = [*recipe.rounds, model.leaves.shape[1]]
+        counts = [*options.rounds, model.leaves.shape[1]]
         examples = tracked(self._positives(), name, len(self.examples), "examples")
         positives = np.concatenate(list(examples))
         negatives = positives[:0]
@@ -107,10 +106,9 @@ class ClassTrainer:
                 self._negatives(self.tiles[index], len(order), number > 1)
                 for index in tracked(order, title, len(order), "tiles")
             ]
-            room = max(0, recipe.max_negatives - sum(map(len, mined)))
-            negatives = np.concatenate(
-                [*mined, negatives[self.rng.permutation(len(negatives))[:room]]]
-            )
+            room = max(0, options.max_negatives - sum(map(len, mined)))
+            earlier = negatives[self.rng.permutation(len(negatives))[:room]]
+            negatives = np.concatenate([*mined, earlier])
             if not len(negatives):
                 raise InputError(
                     f"The images hold no background to tell {name!r} from. Add larger ones."
@@ -126,39 +124,36 @@ class ClassTrainer:
             )
 
     def _fit_scales(self) -> None:
-        """The levels cover the examples' sizes, and a little more."""
+        """Choose the pyramid levels to scan: those of the examples' sizes, with a margin."""
         sides = np.ptp(np.array([corners for _, corners in self.examples]), axis=1)
         steps = STEPS * np.log2(np.sqrt(sides.prod(axis=1)) / self.model.object_size)
         first, last = np.percentile(steps, [1, 99]) + np.array([-1, 1])
-        self.model.steps[self.label] = torch.tensor([math.floor(first), math.ceil(last)]).clamp(
-            FIRST_STEP, LAST_STEP
-        )
-        # Examples are turned by quarters, so the typical box is square.
+        limits = torch.tensor([math.floor(first), math.ceil(last)])
+        self.model.steps[self.label] = limits.clamp(FIRST_STEP, LAST_STEP)
+        # Examples are rotated by multiples of 90 degrees, so the typical box is square.
         self.model.box_sides[self.label] = self.model.object_size
 
     def _positives(self) -> Iterator[np.ndarray]:
-        """Each example's windows. The channels are invariant, so quarter turns only move cells."""
-        repeats = max(2, round(self.recipe.views / 4 / len(self.examples)))
+        """Each example's windows. As the channels are invariant, ``rot90`` of them is exact."""
+        repeats = max(2, round(self.options.views / 4 / len(self.examples)))
         loaded, image = None, np.empty(0)
         for index, corners in self.examples:
             if index != loaded:
                 loaded, image = index, self.tiles[index].read()
-            windows = np.array(
-                [self._positive(image, corners, repeat) for repeat in range(repeats)]
-            )
+            windows = np.array([self._positive(image, corners, each) for each in range(repeats)])
             turned = [np.rot90(windows, turns, (1, 2)) for turns in range(4)]
             yield np.concatenate(turned).reshape(4 * repeats, -1)
 
     def _positive(self, image: np.ndarray, corners: np.ndarray, repeat: int) -> np.ndarray:
-        """Resampled as a level of the pyramid is, or the trees would learn to tell that apart."""
+        """One window, resampled like a pyramid level so that it has the negatives' artefacts."""
         model, context = self.model, self.model.channels.reach // CELL + 1
         cells = model.window // CELL + 2 * context
         offset = self.rng.integers(1 - STEPS // 2, STEPS // 2 + 1) * model.fast_pyramid
         computed = round(cells * 2 ** (offset / STEPS))
-        angle = self.rng.uniform(0, math.pi / 2) if self.recipe.any_angle and repeat else 0.0
+        angle = self.rng.uniform(0, math.pi / 2) if self.options.any_angle and repeat else 0.0
         size = model.object_size * computed / cells
         crop = self._window_on(image, corners, angle, bool(repeat % 2), computed * CELL, size)
-        values = model.calibration.as_bytes(model.channels(crop))
+        values = model.calibration.quantise(model.channels(crop))
         window = model.calibration.resampled(values, [cells, cells], cells / computed)
         return window[context:-context, context:-context]
 
@@ -171,15 +166,12 @@ class ClassTrainer:
         side: int,
         size: float,
     ) -> np.ndarray:
-        """The object at ``size``, as far off as the nearest scanned window may be."""
+        """Crop the object at ``size``, jittered by up to half a step of the scan and pyramid."""
         cos, sin = math.cos(angle), math.sin(angle)
         turn = np.array([[cos, -sin], [sin, cos]]) * (-1 if mirrored else 1, 1)
         turned = corners @ turn.T
-        zoom = (
-            size
-            / np.sqrt(np.ptp(turned, axis=0).prod())
-            * 2 ** (self.rng.uniform(-0.5, 0.5) / STEPS)
-        )
+        scale_jitter = 2 ** (self.rng.uniform(-0.5, 0.5) / STEPS)
+        zoom = size / np.sqrt(np.ptp(turned, axis=0).prod()) * scale_jitter
         centre = (turned.min(axis=0) + turned.max(axis=0)) / 2
         shift = side / 2 - zoom * centre + self.rng.uniform(-0.4, 0.4, 2) * CELL
         linear = zoom * turn
@@ -191,19 +183,19 @@ class ClassTrainer:
         return cv2.warpAffine(image, warp, (side, side), borderMode=cv2.BORDER_REPLICATE)
 
     def _mining_order(self) -> list[int]:
-        """A third are tiles of this class, whose surroundings are the likeliest to mislead."""
+        """The tiles to mine. A third hold this class, since the hardest negatives are near it."""
         order = self.rng.permutation(len(self.tiles)).tolist()
-        own = [index for index in order if len(self.tiles[index].objects)][
-            : self.recipe.tiles_a_round // 3
-        ]
-        return list(dict.fromkeys(own + order))[: self.recipe.tiles_a_round]
+        own = [index for index in order if len(self.tiles[index].objects)]
+        count = self.options.tiles_a_round
+        return list(dict.fromkeys(own[: count // 3] + order))[:count]
 
     def _negatives(self, tile: BoostingTile, tile_count: int, hard: bool) -> np.ndarray:
-        """The windows that the cascade likes best, or in the first round random ones."""
+        """A tile's highest-scoring background windows if ``hard``, and otherwise random ones."""
         model, side = self.model, self.model.window // CELL
         # Many tiles have few hard windows, so the others may give more than their share.
-        wanted = math.ceil(self.recipe.negatives_a_round / tile_count) * (2 if hard else 1)
+        wanted = math.ceil(self.options.negatives_a_round / tile_count) * (2 if hard else 1)
         pyramid = list(model.pyramid(tile.read(), [self.label]))
+        # A row holds a box, its score, its window's row and column, and its level's index.
         tables: list[np.ndarray] = [np.empty((0, 8))]
         for place, level in enumerate(pyramid):
             cells, sums = (
@@ -211,26 +203,22 @@ class ClassTrainer:
             )
             best = np.argsort(-sums)[: 50 * wanted]
             boxes = model.boxes_at(level, cells[best], self.label)
-            tables.append(
-                np.column_stack([boxes, sums[best], cells[best], np.full(len(best), place)])
-            )
+            places = np.full(len(best), place)
+            tables.append(np.column_stack([boxes, sums[best], cells[best], places]))
         table = np.concatenate(tables)
         if len(tile.objects):
-            quads = map(
-                torch.from_numpy, (upright_quads(table[:, :4]), tile.objects.upright().quads)
-            )
-            table = table[box_iou_quadri(*quads).amax(dim=1).numpy() < _NEGATIVE_IOU]  # type: ignore[arg-type]
+            quads = torch.from_numpy(upright_quads(table[:, :4]))
+            iou = box_iou_quadri(quads, torch.from_numpy(tile.objects.upright().quads))
+            table = table[iou.amax(dim=1).numpy() < _NEGATIVE_IOU]
         table = table[np.argsort(-table[:, 4])[: 20 * wanted]]
-        chosen = table[
-            two_step_nms(table[:, :4], table[:, 4].copy(), 0.5, 1.0)[:wanted], 5:
-        ].astype(int)
+        kept = two_step_nms(table[:, :4], table[:, 4].copy(), 0.5, 1.0)[:wanted]
         windows = [
             pyramid[place].cells[row : row + side, column : column + side]
-            for row, column, place in chosen
+            for row, column, place in table[kept, 5:].astype(int)
         ]
         return np.array(windows, np.uint8).reshape(len(windows), side * side * model.channels.count)
 
-    def _random_cells(self, level: Level, count: int) -> tuple[np.ndarray, np.ndarray]:
+    def _random_cells(self, level: PyramidLevel, count: int) -> tuple[np.ndarray, np.ndarray]:
         room = np.array(level.cells.shape[:2]) - self.model.window // CELL + 1
         count *= bool(room.min() > 0)
         return self.rng.integers(0, room.clip(min=1), (count, 2)), self.rng.random(count)

@@ -1,1 +1,1 @@
-"""Reduced Focal Loss (Sergievskiy and Ponamarev 2019), and the detector that it won with."""
+"""Reduced Focal Loss (Sergievskiy and Ponamarev 2019), and parts of its xView detector."""

@@ -1,4 +1,4 @@
-"""What lets MMDetection's Faster R-CNN train in bfloat16 and channels-last on a CPU."""
+"""A RoI extractor with which Faster R-CNN can train in bfloat16 and channels-last on a CPU."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -25,13 +25,12 @@ class FastRoIExtractor(SingleRoIExtractor):
     ) -> Tensor:
         levels = self.map_roi_levels(rois, len(feats))
         boxes = self.roi_rescale(rois, roi_scale_factor) if roi_scale_factor else rois
+        pyramid = zip(feats, self.featmap_strides, strict=True)
         # A level with no RoIs still joins the graph, which distributed training needs.
         pooled = [
             roi_align_upright(
                 features, boxes[levels == level], self.output_size, 1 / stride, self.sampling_ratio
             )
-            for level, (features, stride) in enumerate(
-                zip(feats, self.featmap_strides, strict=True)
-            )
+            for level, (features, stride) in enumerate(pyramid)
         ]
         return torch.cat(pooled).index_select(0, levels.sort(stable=True).indices.argsort())

@@ -11,16 +11,17 @@ from rs_plugins.errors import InputError
 
 
 class ReducedFocalLoss(nn.Module):
-    """``-f(pt) log pt``, where ``pt`` is the probability given to the truth.
+    """``-f(pt) log pt``, where ``pt`` is the probability given to the true class.
 
     ``f`` is 1 below the threshold, and ``((1 - pt) / (1 - threshold)) ** gamma`` from there up.
 
     Args:
-        use_sigmoid: One sigmoid a class, not a softmax. Heads read it from the config, so give it.
+        use_sigmoid: Use a sigmoid for each class, and not a softmax. Always give it, since heads
+            read it from the config.
         threshold: Above 0 and below 1.
         gamma: 0 gives cross entropy.
-        continuous: Otherwise divide by ``threshold ** gamma``, as the paper prints it. That jumps
-            at any threshold but 0.5.
+        continuous: If false, divide by ``threshold ** gamma``, as the paper prints it. That form
+            is discontinuous at any threshold but 0.5.
         reduction: ``mean``, ``sum`` or ``none``.
     """
 
@@ -42,7 +43,7 @@ class ReducedFocalLoss(nn.Module):
             raise InputError("ReducedFocalLoss needs a gamma of 0 or more, and mean, sum or none.")
         self.use_sigmoid, self.threshold, self.gamma = use_sigmoid, threshold, gamma
         self.continuous, self.reduction, self.loss_weight = continuous, reduction, loss_weight
-        # Without this, a box head that was taught sigmoids would take a softmax at test time.
+        # Without this, a box head trained with sigmoids would apply a softmax at test time.
         self.custom_cls_channels = use_sigmoid
 
     def get_cls_channels(self, num_classes: int) -> int:
@@ -65,7 +66,7 @@ class ReducedFocalLoss(nn.Module):
         """
         logits = pred.to(torch.promote_types(pred.dtype, torch.float32))
         log_pt, log_miss = (_by_sigmoid if self.use_sigmoid else _by_softmax)(logits, target)
-        # In logarithms, a certain answer has a weight of 0 and a finite gradient for any gamma.
+        # The factor is computed in log space, so that its gradient at pt = 1 is always finite.
         boundary = math.log1p(-self.threshold)
         if self.continuous:
             log_ratio = (log_miss - boundary).clamp(max=0)

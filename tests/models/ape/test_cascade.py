@@ -8,7 +8,7 @@ from mmengine.structures import InstanceData
 from rs_plugins.engine.configs import packaged_configs
 from rs_plugins.engine.networks import fitted_config
 from rs_plugins.errors import InputError
-from rs_plugins.models.ape.roi_head import Truth
+from rs_plugins.models.ape.roi_head import ImageGroundTruth
 from rs_plugins.training.settings import read_config
 from tests import stock
 from tests.shapes import assert_near, corners
@@ -28,15 +28,15 @@ def model():
 
 def truth_of(boxes, ignored):
     boxes, ignored = (torch.tensor(rows).view(-1, 5).float() for rows in (boxes, ignored))
-    return Truth(boxes, corners(boxes).float(), torch.ones(len(boxes)).long(), ignored)
+    return ImageGroundTruth(boxes, corners(boxes).float(), torch.ones(len(boxes)).long(), ignored)
 
 
 def labels_of(model, stage, proposals, truth):
     sampled = model.roi_head.sample(stage, torch.tensor(proposals).float(), truth)
     return dict(
         zip(
-            sampled.boxes[~sampled.is_label, 0].tolist(),
-            sampled.labels[~sampled.is_label].tolist(),
+            sampled.boxes[~sampled.is_gt, 0].tolist(),
+            sampled.labels[~sampled.is_gt].tolist(),
             strict=True,
         )
     )
@@ -113,7 +113,7 @@ def test_our_recipe_learns_a_tiny_set():
     assert stock.overlap_with_labels(model, "qbox") > 0.7
 
 
-def test_jittered_labels_teach_regression_with_no_proposals(model):
+def test_jittered_labels_train_regression_with_no_proposals(model):
     samples = stock.batch("qbox")["data_samples"]
     levels, nothing = [torch.randn(2, 32, 8, 8)] * 3, [InstanceData(bboxes=torch.empty(0, 5))] * 2
     model.roi_head.bbox_head[0].fc_reg.weight.data.zero_()

@@ -31,10 +31,8 @@ def slow_assignment(boxes):
         level = {n: (cx - x, cy - y) for n, (s, cx, cy) in enumerate(cells) if s == stride}
         positive = []
         for n, (dx, dy) in level.items():
-            along, across = (
-                abs(dx * math.cos(angle) + dy * math.sin(angle)),
-                abs(dy * math.cos(angle) - dx * math.sin(angle)),
-            )
+            along = abs(dx * math.cos(angle) + dy * math.sin(angle))
+            across = abs(dy * math.cos(angle) - dx * math.sin(angle))
             if along <= (w - 0.5 * h) / 2 and across <= 0.25 * h:
                 positive.append(n)
             elif along <= (w - 0.2 * h) / 2 and across <= 0.4 * h and assigned[n] == BACKGROUND:

@@ -8,7 +8,7 @@ from scipy.special import kl_div
 from rs_plugins.engine import configs
 from rs_plugins.errors import InputError
 from rs_plugins.models.aspdnet.head import DensityHead, density_target
-from rs_plugins.models.aspdnet.layers import SettlingNorm
+from rs_plugins.models.aspdnet.layers import FreezingBatchNorm
 from rs_plugins.training.settings import read_config
 from tests import stock
 from tests.layouts import write_files
@@ -118,8 +118,8 @@ def test_the_poisson_loss_is_the_log_likelihood_ratio():
     assert head.loss(x, samples)["loss_density"].item() == pytest.approx(expected, rel=1e-5)
 
 
-def test_a_settled_norm_treats_an_image_alike_in_any_batch():
-    norm, batch = SettlingNorm(2, steps=2), torch.randn(4, 2, 3, 3) + 5
+def test_a_frozen_norm_treats_an_image_alike_in_any_batch():
+    norm, batch = FreezingBatchNorm(2, steps=2), torch.randn(4, 2, 3, 3) + 5
     assert not torch.allclose(norm(batch)[:1], norm(batch[:1]))
     mean = norm.running_mean.clone()
     assert torch.allclose(norm.train()(batch)[:1], norm.train()(batch[:1]))

@@ -22,7 +22,7 @@ def assigner(kind, **settings):
 
 
 def scene(prior_type, object_type):
-    """Anchors on a grid and whole-pixel objects, some of them twice: ties abound."""
+    """Anchors on a grid and whole-pixel objects, some duplicated, so that there are many ties."""
     centres = torch.cartesian_prod(*[torch.arange(0.0, 200, 8)] * 2)
     anchors = [
         torch.cat([centres, torch.tensor([[*size, 0.0]]).expand(len(centres), 3)], 1)
@@ -70,10 +70,8 @@ def test_equals_the_matrix_assigner(kind, calculator, box_type, settings):
     [("RBbox2HBboxOverlaps2D", "rbox"), ("QBbox2HBboxOverlaps2D", "qbox")],
 )
 def test_horizontal_priors_with_oriented_objects(calculator, object_type):
-    inputs, settings = (
-        scene("hbox", object_type),
-        dict(min_pos_iou=0.1, iou_calculator=dict(type=calculator)),
-    )
+    inputs = scene("hbox", object_type)
+    settings = dict(min_pos_iou=0.1, iou_calculator=dict(type=calculator))
     expected = assigner("mmdet.MaxIoUAssigner", **settings).assign(*inputs)
     assert_same(assigner("SparseMaxIoUAssigner", **settings).assign(*inputs), expected)
     ignoring = assigner("SparseMaxIoUAssigner", ignore_iof_thr=0.5, **settings).assign(*inputs)
@@ -128,9 +126,7 @@ def test_the_drop_in_calculator_takes_what_the_stock_one_does():
     ours, stock = (
         TASK_UTILS.build(dict(type=name)) for name in ("FastRBboxOverlaps2D", "RBboxOverlaps2D")
     )
-    first, scored = (
-        RotatedBoxes(random_boxes(9, 30).float()),
-        torch.cat([random_boxes(9, 30).float(), torch.rand(9, 1)], 1),
-    )
+    first = RotatedBoxes(random_boxes(9, 30).float())
+    scored = torch.cat([random_boxes(9, 30).float(), torch.rand(9, 1)], 1)
     for options in (dict(), dict(mode="iof"), dict(is_aligned=True)):
         assert_near(ours(first, scored, **options), stock(first, scored, **options), 1e-4)

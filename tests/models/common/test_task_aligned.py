@@ -7,7 +7,7 @@ STRIDES = 4, 8, 16
 
 
 def assigned(boxes):
-    """By a head whose every cell predicts a 9 x 3 box on its own centre."""
+    """The targets for a head in which every cell predicts a 9 x 3 box on its own centre."""
     grid = CellGrid([(64 // each,) * 2 for each in STRIDES], STRIDES, "cpu")
     zeros = torch.zeros(len(boxes), dtype=torch.long)
 
@@ -20,19 +20,19 @@ def assigned(boxes):
 
 def test_each_car_in_a_row_has_its_own_nearest_cell():
     centres = [[30.0, 10.0 + 4 * row] for row in range(8)]
-    grid, assign_targets = assigned([[*centre, 9, 3, 0] for centre in centres])
-    best = assign_targets.cells[assign_targets.weights == 1]
+    grid, targets = assigned([[*centre, 9, 3, 0] for centre in centres])
+    best = targets.cells[targets.weights == 1]
     assert grid.locate(best)[0].tolist() == centres
-    assert assign_targets.scores.max() == 1
-    used = assign_targets.cells[assign_targets.weights > 0]
+    assert targets.scores.max() == 1
+    used = targets.cells[targets.weights > 0]
     assert torch.isin(used, best).sum() == len(best)
 
 
-def test_an_ignored_object_teaches_no_background():
-    grid, assign_targets = assigned([[10.0, 10, 9, 3, 0]])
+def test_an_ignored_object_is_not_background():
+    grid, targets = assigned([[10.0, 10, 9, 3, 0]])
     zero = torch.zeros(1, dtype=torch.long)
     ignored = task_aligned.GroundTruth(torch.tensor([[42.0, 42, 9, 3, 0]]), zero, zero)
     logits = torch.zeros(len(grid), 1, requires_grad=True)
-    task_aligned.quality_focal_loss(logits, grid, assign_targets, ignored).backward()
+    task_aligned.quality_focal_loss(logits, grid, targets, ignored).backward()
     finest = logits.grad[: 16 * 16].view(16, 16)
     assert finest[10, 10] == 0 and finest[2, 2] < 0 < finest[6, 6]

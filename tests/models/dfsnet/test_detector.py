@@ -25,7 +25,7 @@ def test_learns_a_tiny_set(tmp_path, name):
 
 @pytest.mark.parametrize("objects", [True, False])
 @pytest.mark.parametrize(
-    ("rung", "aligned", "offsets"),
+    ("ablation", "aligned", "offsets"),
     [
         ("plain_", False, 0),
         ("deformable_", False, 1),
@@ -34,8 +34,8 @@ def test_learns_a_tiny_set(tmp_path, name):
         ("", True, 3),
     ],
 )
-def test_each_rung_of_the_ablation_takes_a_step(tmp_path, rung, aligned, offsets, objects):
-    model = small(tmp_path, f"dfsnet_{rung}r50_fpn_2x_dota.py")
+def test_each_ablation_takes_a_step(tmp_path, ablation, aligned, offsets, objects):
+    model = small(tmp_path, f"dfsnet_{ablation}r50_fpn_2x_dota.py")
     layers = [module for module in model.modules() if type(module).__name__ == "DFSLayer"]
     learned = [layer.conv_offset.weight for layer in layers if hasattr(layer, "conv_offset")]
     assert (layers[0].aligned, len(learned)) == (aligned, offsets)

@@ -34,7 +34,7 @@ def test_a_new_layer_equals_mmrotates_align_conv(kernel_size):
     )
 
 
-def test_the_plain_rung_is_a_convolution_and_the_aligned_one_needs_boxes():
+def test_the_plain_layer_is_a_convolution_and_the_aligned_one_needs_boxes():
     plain, (levels, boxes) = build("DFSLayer", aligned=False, deformable=False), inputs()
     expected = torch.conv2d(levels[1], plain.conv.weight, plain.conv.bias, padding=1).relu()
     torch.testing.assert_close(plain(levels, boxes)[1], expected)
@@ -44,10 +44,8 @@ def test_the_plain_rung_is_a_convolution_and_the_aligned_one_needs_boxes():
 
 def test_branches_are_mixed_by_the_papers_formula():
     module, (levels, boxes) = build("ReceptiveFieldAdaptiveModule").eval(), inputs()
-    module.norm.weight.data, module.norm.bias.data = (
-        torch.tensor([1.0, 2, 3]),
-        torch.tensor([0.5, 0, -0.5]),
-    )
+    module.norm.weight.data = torch.tensor([1.0, 2, 3])
+    module.norm.bias.data = torch.tensor([0.5, 0, -0.5])
     maps = [branch(levels, boxes)[1] for branch in module.branches]
     gates = [
         (module.gates[i](maps[i]) * (i + 1) / (1 + 1e-5) ** 0.5 + 0.5 - i / 2).relu()
@@ -61,10 +59,8 @@ def test_branches_are_mixed_by_the_papers_formula():
 
 
 def test_no_cell_starts_with_all_its_gates_shut():
-    neck, level = (
-        MODELS.build(dict(type="ReceptiveFieldAdaptiveNeck", in_channels=8)),
-        torch.randn(2, 8, 60, 60),
-    )
+    neck = MODELS.build(dict(type="ReceptiveFieldAdaptiveNeck", in_channels=8))
+    level = torch.randn(2, 8, 60, 60)
 
     def shut_share():
         (shares,) = neck.shares([[branch([level])[0] for branch in neck.branches]])

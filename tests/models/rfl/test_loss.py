@@ -35,17 +35,15 @@ def test_the_hand_worked_weights(sigmoid, continuous, factors):
 def test_gamma_0_is_mmdetections_cross_entropy(sigmoid, options):
     logits, labels, weight = batch(sigmoid)
     labels[0] = -100
-    ours, theirs = (
-        ReducedFocalLoss(sigmoid, gamma=0, loss_weight=3),
-        CrossEntropyLoss(sigmoid, loss_weight=3),
-    )
+    ours = ReducedFocalLoss(sigmoid, gamma=0, loss_weight=3)
+    theirs = CrossEntropyLoss(sigmoid, loss_weight=3)
     for arguments in ((logits, labels), (logits, labels, weight)):
         torch.testing.assert_close(ours(*arguments, **options), theirs(*arguments, **options))
 
 
 def test_next_to_no_threshold_is_focal_loss():
     arguments = batch(True)
-    # Its alpha of a half only halves it.
+    # MMDetection's alpha of 0.5 halves the loss, and changes nothing else.
     expected = FocalLoss(alpha=0.5, loss_weight=2)(*arguments)
     torch.testing.assert_close(ReducedFocalLoss(True, 1e-9)(*arguments), expected)
 

@@ -59,7 +59,8 @@ def test_a_dropped_object_is_neither_background_nor_in_the_way():
         return InstanceData(bboxes=torch.tensor(rows).float(), labels=torch.zeros(len(rows)).long())
 
     car, dropped = [10, 10, 20, 20], boxes([0, 0, 100, 100], [200, 0, 206, 6])
-    # On the car inside a dropped lot; on the lot; the best that a tiny dropped object has; nowhere.
+    # The priors lie on a car inside a dropped lot, on that lot, nearest to a tiny dropped object,
+    # and on nothing.
     priors = InstanceData(
         priors=boxes(car, [0, 0, 100, 80], [200, 0, 216, 16], [300, 0, 316, 16]).bboxes
     )
@@ -68,7 +69,7 @@ def test_a_dropped_object_is_neither_background_nor_in_the_way():
     assert assigner.assign(priors, boxes(car)[:0], dropped).gt_inds.tolist() == [0, -1, -1, 0]
 
 
-def test_a_stock_model_is_taught_nothing_by_dropped_objects(tiny_data, tmp_path):
+def test_a_stock_model_gets_no_negatives_from_dropped_objects(tiny_data, tmp_path):
     config = stock.small_config(tmp_path, stock.RETINANET)
     config.train_dataloader.dataset.pipeline[3:-1] = [
         dict(type="RandomUndersample", drop_prob=[1] * 3)
