@@ -1,4 +1,4 @@
-"""Importing this module puts our ops under stock MMRotate and MMDetection models.
+"""Importing this module makes stock MMRotate and MMDetection models use our ops.
 
 Add ``'rs_plugins.accelerate'`` to a config's ``custom_imports``. Only functions are replaced, so
 models keep their parameters and checkpoints stay interchangeable with stock ones.
@@ -21,11 +21,11 @@ from torch.utils._pytree import tree_map
 from rs_plugins import native, stand_in
 from rs_plugins.geometry.overlap import Geometry
 from rs_plugins.models.common.assigner import SparseMaxIoUAssigner, sparse_assign
-from rs_plugins.ops.library import lifted
-from rs_plugins.stand_in.functions import is_plain
+from rs_plugins.ops.library import upcast_half
+from rs_plugins.stand_in.functions import fits_native_conv
 from rs_plugins.stand_in.replacing import replace_method, replace_native_ops
 
-# The area of a box of 256 pixels a side is past float16's range.
+# These losses compute areas, and the area of a box of 256 x 256 pixels overflows float16.
 _AREA_LOSSES = (
     mmrotate.GDLoss,
     mmrotate.GDLoss_v1,
@@ -48,7 +48,7 @@ def _assign(
     gt_instances_ignore: Any = None,
     **kwargs: Any,
 ) -> Any:
-    # A subclass may read the matrix in a way of its own.
+    # A subclass may use the IoU matrix in other ways, so it keeps the stock code.
     if type(self) is not MaxIoUAssigner or SparseMaxIoUAssigner.unsupported_setting(self):
         return _stock_assign(self, pred_instances, gt_instances, gt_instances_ignore, **kwargs)
     return sparse_assign(self, Geometry.ROTATED, pred_instances, gt_instances, gt_instances_ignore)
@@ -58,7 +58,7 @@ def _with_exact_rois(stock: Callable[..., Tensor]) -> Callable[..., Tensor]:
     """A stock extractor rounds RoIs to the features' dtype, where 801.9 can become 800."""
 
     def extract(self: Any, feats: Any, *rest: Any, **options: Any) -> Tensor:
-        return stock(self, list(map(lifted, feats)), *rest, **options).to(feats[0].dtype)
+        return stock(self, list(map(upcast_half, feats)), *rest, **options).to(feats[0].dtype)
 
     return extract
 
@@ -66,13 +66,18 @@ def _with_exact_rois(stock: Callable[..., Tensor]) -> Callable[..., Tensor]:
 def _in_float32(stock: Callable[..., Tensor]) -> Callable[..., Tensor]:
     def loss(self: Any, pred: Tensor, *rest: Any, **options: Any) -> Tensor:
         with torch.autocast(pred.device.type, enabled=False):
-            return stock(self, lifted(pred), *tree_map(lifted, rest), **tree_map(lifted, options))
+            return stock(
+                self,
+                upcast_half(pred),
+                *tree_map(upcast_half, rest),
+                **tree_map(upcast_half, options),
+            )
 
     return loss
 
 
 def _keeping_freed_memory(stock: Callable[..., None]) -> Callable[..., None]:
-    """The allocator changes only once a runner takes over the process, not when a model loads."""
+    """Tune the allocator when a ``Runner`` starts, and not in a process that only loads a model."""
 
     def setup_env(self: Runner, *arguments: Any, **options: Any) -> None:
         stock(self, *arguments, **options)
@@ -83,11 +88,11 @@ def _keeping_freed_memory(stock: Callable[..., None]) -> Callable[..., None]:
 
 
 def _replace_ops() -> list[str]:
-    # These layers can now take bfloat16 and channels-last input.
+    # `accelerated` tells engine/optim/precision.py that a layer takes bfloat16 and channels-last.
     RoIAlignRotated.accelerated = True
     RoIAlign.accelerated = stand_in.in_use()
     DeformConv2d.accelerated = stand_in.in_use() or property(
-        lambda conv: is_plain(
+        lambda conv: fits_native_conv(
             conv.weight, conv.stride, conv.padding, conv.dilation, conv.groups, conv.deform_groups
         )
     )

@@ -6,9 +6,8 @@ overlaps nothing.
 """
 
 from rs_plugins.ops.deform_conv import DeformAlignConv2d, deform_align_conv2d
-from rs_plugins.ops.diff_iou import diff_iou_rotated_2d
 from rs_plugins.ops.nms import nms_quadri, nms_rotated
-from rs_plugins.ops.overlaps import box_iou_quadri, box_iou_rotated, liiou
+from rs_plugins.ops.overlaps import box_iou_quadri, box_iou_rotated, diff_iou_rotated_2d, liiou
 from rs_plugins.ops.roi_align import roi_align_rotated
 
 __all__ = [

@@ -11,36 +11,33 @@ from rs_plugins.ops import kernels
 
 
 class Trees(NamedTuple):
-    """Full trees of depth 3. Node n leads to 2n + 1, or above its threshold to 2n + 2."""
+    """Full trees of depth 3. Node n's child is 2n + 2 above its threshold, and else 2n + 1."""
 
     features: Tensor
     """``(T, 7)`` indices into a window's ``(rows, columns, channels)``, flattened."""
     thresholds: Tensor
-    """``(T, 7)`` bytes."""
+    """``(T, 7)`` uint8."""
     leaves: Tensor
-    """``(T, 8)``"""
+    """``(T, 8)`` scores."""
 
 
 def soft_cascade(
     features: Tensor, window: int, trees: Trees, rejection: float = -math.inf
 ) -> Tensor:
-    """The trees' sum for each square window of ``(H, W, C)`` bytes, by its top left cell.
+    """Sum the trees over each square window of an ``(H, W, C)`` uint8 map.
 
-    A window whose running sum ever falls below ``rejection`` is left, and gets minus infinity.
+    The result is indexed by the window's top left cell. A window is rejected, and gets minus
+    infinity, as soon as its running sum falls below ``rejection``.
     """
     if features.dtype != torch.uint8 or features.ndim != 3 or window < 1:
         raise InputError("soft_cascade needs (H, W, C) uint8 features and a positive window.")
     (height, width, channels), count = features.shape, len(trees.leaves)
     indices = trees.features.cpu().long()
-    shapes = [tuple(each.shape) for each in trees]
-    if (
-        shapes != [(count, 7), (count, 7), (count, 8)]
-        or ((indices < 0) | (indices >= window**2 * channels)).any()
-    ):
+    is_shaped = [tuple(each.shape) for each in trees] == [(count, 7), (count, 7), (count, 8)]
+    if not is_shaped or ((indices < 0) | (indices >= window**2 * channels)).any():
         raise InputError(f"The trees do not fit a window of {window} x {window} x {channels}.")
-    scores = torch.empty(
-        max(0, height - window + 1), max(0, width - window + 1), dtype=torch.float32
-    )
+    shape = max(0, height - window + 1), max(0, width - window + 1)
+    scores = torch.empty(shape, dtype=torch.float32)
     if scores.numel():
         rows, within_row = indices // (window * channels), indices % (window * channels)
         kernels.run(

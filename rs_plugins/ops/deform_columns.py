@@ -1,6 +1,10 @@
-"""The deformable-alignment convolution as sampling and matrix products, block by block."""
+"""The deformable-alignment convolution as im2col and a matrix product.
+
+Cells are taken a block at a time, so that the whole column buffer never exists.
+"""
 
 import ctypes
+import math
 
 import torch
 from torch import Tensor
@@ -12,18 +16,15 @@ from rs_plugins.ops.inputs import accumulator_dtype, dense_map
 BLOCK_BYTES = {"cpu": 10 << 20, "cuda": 64 << 20}
 
 
-class _Settings(ctypes.Structure):
-    _fields_ = (
-        *(
-            (name, ctypes.c_int64)
-            for name in ("height", "width", "channels", "kernel", "first_cell", "cells")
-        ),
-        ("feature_stride", ctypes.c_double),
-    )
+class _DeformSettings(ctypes.Structure):
+    """Mirrors ``DeformSettings`` in ops/deform_grid.h."""
+
+    _integers = "height width channels kernel first_cell cells".split()
+    _fields_ = (*((it, ctypes.c_int64) for it in _integers), ("feature_stride", ctypes.c_double))
 
 
 def _by_cell(maps: Tensor) -> Tensor:
-    """``(N * H * W, C)``, dense."""
+    """Flatten ``(N, C, H, W)`` to a contiguous ``(N * H * W, C)``."""
     return maps.permute(0, 2, 3, 1).contiguous().flatten(0, 2)
 
 
@@ -45,7 +46,7 @@ def _as_image(rows: Tensor) -> Tensor:
 
 
 def _by_convolution(rows: Tensor) -> bool:
-    """On a CPU torch gives float32 products to a BLAS, and convolutions to the faster oneDNN."""
+    """On a CPU, a float32 product is faster as a 1 x 1 convolution (oneDNN) than by BLAS."""
     return not rows.is_cuda and rows.dtype == torch.float32
 
 
@@ -58,21 +59,14 @@ def _times_transposed(rows: Tensor, matrix: Tensor) -> Tensor:
 def _transposed_times(left: Tensor, right: Tensor, like: Tensor) -> Tensor:
     if not _by_convolution(left):
         return left.t() @ right
-    geometry = ([1, 1], [0, 0], [1, 1], False, [0, 0], 1)
+    operands = _as_image(left), _as_image(right), like[:, :, None, None], None
+    geometry = [1, 1], [0, 0], [1, 1], False, [0, 0], 1
     only_weight = [False, True, False]
-    arguments = (
-        _as_image(left),
-        _as_image(right),
-        like[:, :, None, None],
-        None,
-        *geometry,
-        only_weight,
-    )
-    return torch.ops.aten.convolution_backward(*arguments)[1].flatten(1)
+    return torch.ops.aten.convolution_backward(*operands, *geometry, only_weight)[1].flatten(1)
 
 
-class Problem:
-    """The operands, in the layouts and dtypes that the kernels read."""
+class BlockwiseConv:
+    """One convolution, with its operands in the layouts and dtypes that the kernels read."""
 
     def __init__(
         self,
@@ -85,29 +79,25 @@ class Problem:
         self.input, self.kernel, self.stride = input, weight.shape[2], stride
         self.features = _by_cell(dense_map(input))
         self.matrix = weight.permute(0, 2, 3, 1).to(self.features.dtype).contiguous().flatten(1)
-        self.precise = accumulator_dtype(input)
-        self.boxes = None if boxes is None else boxes.to(self.precise).contiguous()
-        self.offsets = None if offset is None else _by_cell(offset).to(self.precise)
+        self.accumulator = accumulator_dtype(input)
+        self.boxes = None if boxes is None else boxes.to(self.accumulator).contiguous()
+        self.offsets = None if offset is None else _by_cell(offset).to(self.accumulator)
 
     def _blocks(self) -> list[slice]:
         cells = len(self.features)
-        most = max(
-            1,
-            BLOCK_BYTES[self.features.device.type]
-            // (self.matrix.shape[1] * self.matrix.element_size()),
-        )
-        # Equal blocks, since each new shape costs the matrix library a new plan.
-        size = max(1, -(-cells // max(1, -(-cells // most))))
+        row_bytes = self.matrix.shape[1] * self.matrix.element_size()
+        max_size = max(1, BLOCK_BYTES[self.features.device.type] // row_bytes)
+        # The blocks are of equal size, since the matrix library plans anew for each new shape.
+        count = max(1, math.ceil(cells / max_size))
+        size = max(1, math.ceil(cells / count))
         return [slice(start, min(start + size, cells)) for start in range(0, cells, size)]
 
     def _run(self, kernel: str, block: slice, *buffers: Tensor | None) -> None:
         _, channels, height, width = self.input.shape
-        settings = _Settings(
-            height, width, channels, self.kernel, block.start, block.stop - block.start, self.stride
-        )
-        kernels.run(
-            kernel, self.features, settings, self.features, self.boxes, self.offsets, *buffers
-        )
+        cells = block.start, block.stop - block.start
+        settings = _DeformSettings(height, width, channels, self.kernel, *cells, self.stride)
+        operands = self.features, self.boxes, self.offsets
+        kernels.run(kernel, self.features, settings, *operands, *buffers)
 
     def forward(self, bias: Tensor | None) -> Tensor:
         """The result, channels-last."""
@@ -123,18 +113,16 @@ class Problem:
     def backward(self, upstream: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
         """The gradients of the input, the weight and the offsets, all channels-last."""
         transposed = self.matrix.t().contiguous()
-        by_features = torch.zeros_like(self.features, dtype=self.precise)
-        by_matrix = torch.zeros_like(self.matrix, dtype=self.precise)
-        by_offsets = None if self.offsets is None else torch.empty_like(self.offsets)
+        grad_features = torch.zeros_like(self.features, dtype=self.accumulator)
+        grad_matrix = torch.zeros_like(self.matrix, dtype=self.accumulator)
+        grad_offsets = None if self.offsets is None else torch.empty_like(self.offsets)
         for block in self._blocks():
             rows = _rows_of(upstream, block).to(self.features.dtype)
             columns = _times_transposed(rows, transposed)
-            self._run("deform_columns_backward", block, columns, by_features, by_offsets)
-            by_matrix += _transposed_times(rows, columns, self.matrix)
+            self._run("deform_columns_backward", block, columns, grad_features, grad_offsets)
+            grad_matrix += _transposed_times(rows, columns, self.matrix)
             del columns
-        by_weight = by_matrix.view(len(by_matrix), self.kernel, self.kernel, -1).permute(0, 3, 1, 2)
-        return (
-            _as_map(by_features, self.input),
-            by_weight,
-            None if by_offsets is None else _as_map(by_offsets, self.input),
-        )
+        grad_weight = grad_matrix.unflatten(1, (self.kernel, self.kernel, -1)).permute(0, 3, 1, 2)
+        if grad_offsets is not None:
+            grad_offsets = _as_map(grad_offsets, self.input)
+        return _as_map(grad_features, self.input), grad_weight, grad_offsets

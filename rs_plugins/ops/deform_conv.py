@@ -1,4 +1,4 @@
-"""A convolution whose taps follow a box, and then learned offsets."""
+"""DFSNet's deformable-alignment convolution: taps spread over a box, plus learned offsets."""
 
 import math
 from typing import Any
@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from rs_plugins.errors import InputError
 from rs_plugins.ops import library, portable
-from rs_plugins.ops.deform_columns import Problem
+from rs_plugins.ops.deform_columns import BlockwiseConv
 from rs_plugins.ops.inputs import check_map, check_one_device, empty_map, is_channels_last
 
 Optional = Tensor | None
@@ -19,12 +19,8 @@ def _empty_result(
 ) -> Tensor:
     check_map(input)
     images, channels, height, width = input.shape
-    if (
-        weight.ndim != 4
-        or weight.shape[1] != channels
-        or weight.shape[2] != weight.shape[3]
-        or weight.shape[2] % 2 == 0
-    ):
+    kernel = weight.shape[2] if weight.ndim == 4 else 0
+    if weight.shape[1:] != (channels, kernel, kernel) or kernel % 2 == 0:
         raise InputError(
             f"weight must have shape (out, {channels}, k, k) with k odd, not {tuple(weight.shape)}."
         )
@@ -35,7 +31,7 @@ def _empty_result(
         )
     for name, tensor, shape in (
         ("bias", bias, (weight.shape[0],)),
-        ("offset", offset, (images, 2 * weight.shape[2] ** 2, height, width)),
+        ("offset", offset, (images, 2 * kernel**2, height, width)),
         ("boxes", boxes, (images, height, width, 5)),
     ):
         if tensor is not None and tensor.shape != shape:
@@ -50,7 +46,7 @@ def _convolve(
     input: Tensor, weight: Tensor, bias: Optional, offset: Optional, boxes: Optional, stride: float
 ) -> Tensor:
     out = _empty_result(input, weight, bias, offset, boxes, stride)
-    return out.copy_(Problem(input, weight, boxes, offset, stride).forward(bias))
+    return out.copy_(BlockwiseConv(input, weight, boxes, offset, stride).forward(bias))
 
 
 def _empty_gradients(
@@ -68,13 +64,10 @@ def _differentiate(
     boxes: Optional,
     stride: float,
 ) -> tuple[Tensor, ...]:
-    if upstream.shape != (
-        expected := _empty_result(input, weight, None, offset, boxes, stride).shape
-    ):
-        raise InputError(
-            f"upstream must have shape {tuple(expected)}, not {tuple(upstream.shape)}."
-        )
-    found = Problem(input, weight, boxes, offset, stride).backward(upstream)
+    expected = tuple(_empty_result(input, weight, None, offset, boxes, stride).shape)
+    if upstream.shape != expected:
+        raise InputError(f"upstream must have shape {expected}, not {tuple(upstream.shape)}.")
+    found = BlockwiseConv(input, weight, boxes, offset, stride).backward(upstream)
     blanks = _empty_gradients(upstream, input, weight, offset)
     return tuple(
         blank if each is None else blank.copy_(each)
@@ -89,29 +82,23 @@ _backward = library.define(
     f"{_GRID}) -> (Tensor, Tensor, Tensor)",
     _differentiate,
     _empty_gradients,
-    autocast=lambda dtype, *arguments: arguments,
+    autocast=library.no_cast,
 )
 
 
 def _gradients(
     upstream: Tensor, input: Tensor, weight: Tensor, bias: Optional, offset: Optional, *rest: Any
 ) -> tuple[Optional, ...]:
-    by_input, by_weight, by_offset = _backward(upstream, input, weight, offset, *rest)
-    return (
-        by_input,
-        by_weight,
-        None if bias is None else upstream.sum((0, 2, 3)),
-        None if offset is None else by_offset,
-    )
+    grad_input, grad_weight, grad_offset = _backward(upstream, input, weight, offset, *rest)
+    grad_bias = None if bias is None else upstream.sum((0, 2, 3))
+    return grad_input, grad_weight, grad_bias, None if offset is None else grad_offset
 
 
 def _autocast(dtype: torch.dtype, input: Tensor, weight: Tensor, *rest: Any) -> tuple[Any, ...]:
-    """As for a plain convolution. Positions are never computed below float32."""
-    return (
-        (input, weight, *rest)
-        if input.dtype == torch.float64
-        else (input.to(dtype), weight.to(dtype), *rest)
-    )
+    """Cast the input and the weight, as for a plain convolution, but not boxes or offsets."""
+    if input.dtype != torch.float64:
+        input, weight = input.to(dtype), weight.to(dtype)
+    return input, weight, *rest
 
 
 _deform_align_conv2d = library.define(
@@ -142,9 +129,8 @@ def deform_align_conv2d(
         offset: ``(N, 2 * k * k, H, W)`` in cells: (dy, dx) for each tap, row by row.
         feature_stride: Image pixels for each cell.
     """
-    return _deform_align_conv2d(
-        input, weight, bias, offset, None if boxes is None else boxes.detach(), feature_stride
-    )
+    boxes = None if boxes is None else boxes.detach()
+    return _deform_align_conv2d(input, weight, bias, offset, boxes, feature_stride)
 
 
 class DeformAlignConv2d(nn.Module):

@@ -6,16 +6,10 @@ import torch
 from torch import Tensor
 
 from rs_plugins.errors import InputError
-from rs_plugins.geometry.overlap import Divisor
 from rs_plugins.ops import kernels
 
-MAX_ROWS = 2**31 - 1
-
-
-def divisor_of(mode: str) -> Divisor:
-    if mode not in ("iou", "iof"):
-        raise InputError(f"mode must be 'iou' or 'iof', not {mode!r}.")
-    return Divisor.UNION if mode == "iou" else Divisor.FIRST
+# The kernels index rows and pixels with 32-bit integers.
+MAX_ROWS = MAX_PIXELS = 2**31 - 1
 
 
 def as_rows(shapes: Tensor, columns: int) -> Tensor:
@@ -39,22 +33,14 @@ def check_one_device(**tensors: Tensor | None) -> None:
         raise InputError(f"The tensors must be on one device, but {places}.")
 
 
-def result_dtype(first: Tensor, second: Tensor) -> torch.dtype:
-    dtype = torch.promote_types(first.dtype, second.dtype)
-    return dtype if dtype.is_floating_point else torch.float32
-
-
 def for_kernel(*tensors: Tensor) -> list[Tensor]:
-    """Dense coordinates of one dtype, float32 at the least."""
+    """Make the tensors contiguous and float32, or float64 if any of them is."""
     wide = any(tensor.dtype == torch.float64 for tensor in tensors)
     return [tensor.to(torch.float64 if wide else torch.float32).contiguous() for tensor in tensors]
 
 
 def turned_clockwise(boxes: Tensor, clockwise: bool) -> Tensor:
     return boxes if clockwise else torch.cat([boxes[..., :4], -boxes[..., 4:]], dim=-1)
-
-
-MAX_PIXELS = 2**31 - 1
 
 
 def check_map(input: Tensor) -> None:
@@ -68,13 +54,12 @@ def check_map(input: Tensor) -> None:
 
 
 def is_channels_last(features: Tensor) -> bool:
-    return not features.is_contiguous() and features.is_contiguous(
-        memory_format=torch.channels_last
-    )
+    layout = torch.channels_last
+    return not features.is_contiguous() and features.is_contiguous(memory_format=layout)
 
 
 def dense_map(features: Tensor) -> Tensor:
-    """Planar or channels-last with no gaps, in a dtype that this device's kernels have."""
+    """Make a feature map contiguous or channels-last, in a dtype that its device's kernels take."""
     if features.dtype == torch.float16 and not kernels.uses_cuda_kernels(features):
         features = features.float()
     return features if is_channels_last(features) else features.contiguous()

@@ -1,4 +1,4 @@
-"""Runs a kernel on tensors."""
+"""Calls the C++ and CUDA kernels with torch tensors."""
 
 import ctypes
 
@@ -20,7 +20,8 @@ _NUMBERS = frozenset((int, bool, float))
 
 
 def addresses(arguments: tuple[Argument, ...]) -> list:
-    # Asking whether something is a tensor is slow when it is not.
+    """Replace each tensor by its address, and None by a null pointer."""
+    # Numbers are tested first, because isinstance(number, Tensor) is slow.
     return [
         each
         if type(each) in _NUMBERS
@@ -32,7 +33,7 @@ def addresses(arguments: tuple[Argument, ...]) -> list:
 
 
 def run(kernel: str, like: Tensor, *arguments: Argument) -> None:
-    """Run a kernel for the device and dtype of ``like``. Tensors must be dense, and there."""
+    """Run a kernel for ``like``'s device and dtype. Tensors must be dense and on that device."""
     values = DTYPE_CODES[like.dtype], *addresses(arguments)
     if not like.is_cuda:
         launch = native.Launch(torch.get_num_threads(), native.vector_bits())
@@ -40,16 +41,12 @@ def run(kernel: str, like: Tensor, *arguments: Argument) -> None:
         return
     if not native.has_cuda_kernels():
         raise InstallError(f"{native.NO_CUDA_KERNELS} Until then, pass --device cpu.")
-    # The kernel itself changes to the device and back, which is quicker than torch's guard.
+    # The kernel sets and restores the current device itself, faster than torch.cuda.device().
     device = like.get_device()
     launch = native.Launch(1, 0, device, torch._C._cuda_getCurrentRawStream(device))
     native.call(native.library(), "cuda", kernel, launch, *values)
 
 
 def uses_cuda_kernels(tensor: Tensor) -> bool:
+    """The tests replace this, to run the CUDA kernels' source on the CPU."""
     return tensor.is_cuda
-
-
-def cuda_workspace(like: Tensor, size: int) -> Tensor | None:
-    """Scratch memory from torch's allocator. CPU kernels allocate their own."""
-    return like.new_empty(size, dtype=torch.uint8) if uses_cuda_kernels(like) else None

@@ -1,4 +1,4 @@
-"""Registers ops under ``torch.ops.rs_plugins``, by means that every torch since 2.0 has."""
+"""Registers ops under ``torch.ops.rs_plugins``, in a way that works on torch 2.0 and later."""
 
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -28,7 +28,7 @@ def define(
         backward: Takes the upstream gradient and the op's arguments, and returns the gradients
             of the leading arguments. Without it the op's results carry no gradient.
         autocast: Takes autocast's dtype and the op's arguments, and returns the arguments to run
-            with. By default half-precision tensors become float32.
+            with. By default half-precision tensors become float32; ``no_cast`` leaves them.
     """
     name = schema.partition("(")[0]
     _LIBRARY.define(schema)
@@ -47,8 +47,8 @@ def define(
 _is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", None)
 
 
-def are_plain(first: torch.Tensor, second: torch.Tensor) -> bool:
-    """Whether both are dense float32 on one device, with no tracer, mode or transform watching."""
+def can_skip_dispatch(first: torch.Tensor, second: torch.Tensor) -> bool:
+    """Whether both are contiguous float32 on one device, with no tracer or torch mode active."""
     return (
         _is_compiling is not None
         and not _is_compiling()
@@ -68,7 +68,7 @@ def are_plain(first: torch.Tensor, second: torch.Tensor) -> bool:
 def _autocast_kernel(op: Function, device: str, cast: Function | None) -> Function:
     def kernel(*arguments: Any) -> Any:
         if cast is None:
-            arguments = tuple(lifted(argument) for argument in arguments)
+            arguments = tuple(upcast_half(argument) for argument in arguments)
         else:
             # An autocast made with no dtype takes the one in force, on every version of torch.
             arguments = cast(torch.autocast(device).fast_dtype, *arguments)
@@ -78,7 +78,11 @@ def _autocast_kernel(op: Function, device: str, cast: Function | None) -> Functi
     return kernel
 
 
-def lifted(argument: Any) -> Any:
+def no_cast(dtype: torch.dtype, *arguments: Any) -> tuple[Any, ...]:
+    return arguments
+
+
+def upcast_half(argument: Any) -> Any:
     is_half = isinstance(argument, torch.Tensor) and argument.dtype in (torch.half, torch.bfloat16)
     return argument.float() if is_half else argument
 
@@ -96,7 +100,7 @@ def _autograd_kernel(op: Function, backward: Function | None) -> Function:
     if backward is None:
         return without_gradient
 
-    differentiate = backward
+    differentiate = backward  # mypy forgets inside the class that it is not None.
 
     class NativeOp(torch.autograd.Function):
         @staticmethod

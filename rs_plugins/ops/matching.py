@@ -12,16 +12,20 @@ from rs_plugins.ops.inputs import check_rows, for_kernel
 
 
 class Matches(NamedTuple):
-    """An object *claims* the priors that overlap it most, if by at least ``least_claim``."""
+    """The maxima that an assigner needs.
+
+    An object *claims* the priors that overlap it most, if they do by ``least_claim`` or more.
+    These are MMDetection's low-quality matches, and ``least_claim`` is its ``min_pos_iou``.
+    """
 
     prior_overlap: Tensor
     """Each prior's highest overlap."""
     prior_object: Tensor
-    """The first object that reaches it."""
+    """The first object with which the prior has that overlap."""
     object_overlap: Tensor
     """Each object's highest overlap."""
     object_prior: Tensor
-    """The first prior that each object claims, or the number of priors."""
+    """The first prior that each object claims, or the number of priors if it claims none."""
     claimed_by: Tensor
     """The last object that claims each prior, or -1."""
 
@@ -47,18 +51,8 @@ def _kernel(
     priors, objects = for_kernel(priors, objects)
     out = _unmatched(priors, objects, geometry, divisor, least_claim)
     addresses = MatchAddresses(*(tensor.data_ptr() for tensor in out))
-    kernels.run(
-        "match",
-        priors,
-        geometry,
-        divisor,
-        priors,
-        len(priors),
-        objects,
-        len(objects),
-        least_claim,
-        addresses,
-    )
+    boxes = priors, len(priors), objects, len(objects)
+    kernels.run("match", priors, geometry, divisor, *boxes, least_claim, addresses)
     return out
 
 

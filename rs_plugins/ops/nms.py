@@ -1,7 +1,5 @@
 """Non-maximum suppression of rotated boxes and of quadrilaterals."""
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor
 
@@ -33,8 +31,8 @@ def _check(
 
 def _best_first(scores: Tensor) -> Tensor:
     """Ties go by index. NaN comes last, and so suppresses no real score."""
-    # torch sorts integers by radix, ten times as fast as floats. 0 - x also makes the two zeros
-    # one.
+    # The scores are sorted as integers with the same order, which torch does ten times as fast.
+    # Unlike -x, 0 - x gives 0.0 and -0.0 the same bits.
     bits = (0 - scores).view(torch.int64 if scores.dtype == torch.float64 else torch.int32)
     largest = torch.iinfo(bits.dtype).max
     keys = torch.where(bits < 0, bits ^ largest, bits).masked_fill_(scores.isnan(), largest)
@@ -42,19 +40,19 @@ def _best_first(scores: Tensor) -> Tensor:
 
 
 def _nms(geometry: Geometry, ranked: Tensor, threshold: float, labels: Tensor | None) -> Tensor:
-    """Which of the rows, given best first, are kept."""
+    """A mask of the rows to keep. ``ranked`` is sorted by falling score."""
     if labels is not None:
         labels, by_label = labels.long().sort(stable=True)
         ranked = ranked.index_select(0, by_label)
     keep = ranked.new_ones(len(ranked), dtype=torch.bool)
-    workspace = kernels.cuda_workspace(ranked, _CUDA_WORKSPACE_BYTES)
+    # The CUDA kernel gets its scratch memory from torch. The CPU kernel allocates its own.
+    is_cuda = kernels.uses_cuda_kernels(ranked)
+    workspace = ranked.new_empty(_CUDA_WORKSPACE_BYTES, dtype=torch.uint8) if is_cuda else None
     kernels.run("nms", ranked, geometry, ranked, labels, len(ranked), threshold, workspace, keep)
     return keep if labels is None else torch.empty_like(keep).index_copy_(0, by_label, keep)
 
 
-def _define(
-    name: str, geometry: Geometry
-) -> Callable[[Tensor, Tensor, float, Tensor | None], Tensor]:
+def _define(name: str, geometry: Geometry) -> library.Function:
     def kernel(dets: Tensor, scores: Tensor, threshold: float, labels: Tensor | None) -> Tensor:
         _check(geometry, dets, scores, threshold, labels)
         order = _best_first(for_kernel(scores)[0])
@@ -102,6 +100,6 @@ def nms_quadri(
 
 
 def _with_scores(dets: Tensor, scores: Tensor, keep: Tensor) -> Tensor:
-    # Autocast on a CPU refuses to join a float16 tensor to anything.
+    # Autocast on a CPU refuses to concatenate a float16 tensor.
     with torch.autocast("cpu", enabled=False):
         return torch.cat([dets.index_select(0, keep), scores[keep, None]], dim=1)

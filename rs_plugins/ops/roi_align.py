@@ -23,24 +23,23 @@ from rs_plugins.ops.inputs import (
 MAX_OUTPUT_SIDE = 1024
 MAX_SAMPLING_RATIO = 1024
 
-_INTEGERS = (
-    "images channels height width rois bins_down bins_across sampling_ratio aligned clockwise"
-)
-_LAYOUTS = "map_channels_last pooled_channels_last"
 
+class _RoiAlignSettings(ctypes.Structure):
+    """Mirrors ``RoiAlignSettings`` in ops/roi_grid.h."""
 
-class _Settings(ctypes.Structure):
-    _fields_ = (
-        *((name, ctypes.c_int64) for name in f"{_INTEGERS} {_LAYOUTS}".split()),
-        ("spatial_scale", ctypes.c_double),
-    )
+    _integers = (
+        "images channels height width rois bins_down bins_across sampling_ratio aligned clockwise "
+        "map_channels_last pooled_channels_last"
+    ).split()
+    _fields_ = (*((it, ctypes.c_int64) for it in _integers), ("spatial_scale", ctypes.c_double))
 
 
 def _run(
     kernel: str, features: Tensor, rois: Tensor, pooled: Tensor, scale: float, *sampling: int
 ) -> None:
     layouts = is_channels_last(features), is_channels_last(pooled)
-    settings = _Settings(*features.shape, len(rois), *pooled.shape[2:], *sampling, *layouts, scale)
+    sizes = *features.shape, len(rois), *pooled.shape[2:]
+    settings = _RoiAlignSettings(*sizes, *sampling, *layouts, scale)
     rois = rois.to(accumulator_dtype(pooled)).contiguous()
     kernels.run(kernel, pooled, settings, features, rois, pooled)
 
@@ -94,7 +93,7 @@ def _scatter(
     if not (gradient.numel() and pooled.numel()):
         return gradient.zero_().to(upstream.dtype)
     if kernels.uses_cuda_kernels(pooled):
-        # There the sums are atomic additions, which would lose too much in half precision.
+        # CUDA accumulates by atomic additions, which would lose too much in half precision.
         gradient = torch.zeros_like(gradient, dtype=accumulator_dtype(pooled))
     _run("roi_align_backward", gradient, rois, pooled, *settings)
     return gradient.to(upstream.dtype)
@@ -107,7 +106,7 @@ _backward = library.define(
     f" {_SAMPLING}) -> Tensor",
     _scatter,
     _empty_gradient,
-    autocast=lambda dtype, *arguments: arguments,
+    autocast=library.no_cast,
 )
 
 
@@ -124,7 +123,7 @@ _roi_align = library.define(
     _empty_result,
     backward=_gradients,
     # Features are read in the precision they have, and positions are never computed below float32.
-    autocast=lambda dtype, *arguments: arguments,
+    autocast=library.no_cast,
 )
 
 
@@ -153,16 +152,8 @@ def roi_align_rotated(
         channels_last: Store the result channels-last, which saves a transposition.
     """
     size = [output_size] * 2 if isinstance(output_size, int) else list(output_size)
-    return _roi_align(
-        input,
-        as_rows(rois, 6),
-        size,
-        spatial_scale,
-        sampling_ratio,
-        aligned,
-        clockwise,
-        channels_last,
-    )
+    sampling = spatial_scale, sampling_ratio, aligned, clockwise
+    return _roi_align(input, as_rows(rois, 6), size, *sampling, channels_last)
 
 
 def roi_align_upright(
@@ -172,7 +163,7 @@ def roi_align_upright(
     spatial_scale: float,
     sampling_ratio: int = 0,
 ) -> Tensor:
-    """The same for rows of ``(image index, left, top, right, bottom)``, always aligned."""
+    """Aligned RoIAlign of horizontal RoIs, given as ``(image index, left, top, right, bottom)``."""
     image, low, high = as_rows(rois, 5).split([1, 2, 2], dim=1)
     boxes = torch.cat([image, (low + high) / 2, high - low, torch.zeros_like(image)], dim=1)
     return roi_align_rotated(input, boxes, output_size, spatial_scale, sampling_ratio)

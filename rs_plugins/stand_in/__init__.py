@@ -26,6 +26,8 @@ def missing(name: str) -> InstallError:
 
 
 def fill_extension(extension: Any) -> None:
+    """Give an empty ``mmcv._ext`` every name. An op that we lack raises only when it is called."""
+
     def any_op(name: str) -> Callable[..., Any]:
         if name.startswith("_"):
             raise AttributeError(name)
@@ -35,18 +37,20 @@ def fill_extension(extension: Any) -> None:
 
         return refuse
 
+    def nms(*arguments: Any, **options: Any) -> Any:
+        from rs_plugins.stand_in.functions import nms_indices
+
+        return nms_indices(*arguments, **options)
+
     extension.__getattr__ = any_op
     extension.get_compiler_version = extension.get_compiling_cuda_version = lambda: "n/a"
-    extension.nms = lambda *arguments, **options: _functions().nms_indices(*arguments, **options)
-
-
-def _functions() -> Any:
-    return import_module("rs_plugins.stand_in.functions")
+    extension.nms = nms
 
 
 def fill_ops() -> None:
-    """Replaces the functions that would call the extension, before anything else imports them."""
+    """Replace the functions that would call the extension, before anything else imports them."""
     if EXTENSION in sys.modules and in_use():
-        replacing = import_module("rs_plugins.stand_in.replacing")
+        from rs_plugins.stand_in import replacing
+
         replacing.replace_native_ops()
         replacing.replace_other_ops()

@@ -1,4 +1,4 @@
-"""mmcv's ops, by its signatures, where those differ from ours and torchvision's."""
+"""Adapters with the signatures of mmcv's ops, which call our ops or torchvision's."""
 
 from collections.abc import Callable
 from typing import Any
@@ -17,7 +17,7 @@ Function = Callable[..., Any]
 
 
 def _torchvision() -> Any:
-    from torchvision import ops  # It takes a second, and most models need none of it.
+    from torchvision import ops  # Slow to import, and max_num models do not need it.
 
     return ops
 
@@ -30,28 +30,28 @@ def nms_indices(boxes: Tensor, scores: Tensor, iou_threshold: float, offset: int
 
 
 def batched_nms(
-    otherwise: Function,
+    fallback: Function,
     boxes: Tensor,
     scores: Tensor,
     idxs: Tensor,
     nms_cfg: Any,
     class_agnostic: bool = False,
 ) -> Any:
-    """mmcv parts classes by moving their boxes, which rounds them and fails below zero."""
+    """mmcv separates classes by offsetting their boxes, which rounds them and fails below zero."""
     settings = dict(nms_cfg or {})
     if settings.pop("type", None) not in ("nms_rotated", "nms_quadri"):
-        return otherwise(boxes, scores, idxs, nms_cfg, class_agnostic)
-    # Once it has rescaled them, Gliding Vertex asks for the first with quadrilaterals.
+        return fallback(boxes, scores, idxs, nms_cfg, class_agnostic)
+    # The columns decide, because Gliding Vertex asks for `nms_rotated` on rescaled quadrilaterals.
     nms: Function = ops.nms_quadri if boxes.shape[-1] == 8 else ops.nms_rotated
     labels = None if settings.pop("class_agnostic", class_agnostic) else idxs
-    most = settings.pop("max_num", -1)
+    max_num = settings.pop("max_num", -1)
     settings.pop("split_thr", None)
     dets, keep = nms(boxes, scores, labels=labels, **settings)
-    return (dets[:most], keep[:most]) if most > 0 else (dets, keep)
+    return (dets[:max_num], keep[:max_num]) if max_num > 0 else (dets, keep)
 
 
 def pool_rotated(layer: Any, input: Tensor, rois: Tensor) -> Tensor:
-    """``RoIAlignRotated.forward``."""
+    """Replaces ``RoIAlignRotated.forward``."""
     sampling = layer.spatial_scale, layer.sampling_ratio, layer.aligned, layer.clockwise
     return ops.roi_align_rotated(input, rois, layer.output_size, *sampling)
 
@@ -99,8 +99,10 @@ def sigmoid_focal_loss(
     return loss.sum() / (len(input) if reduction == "mean" else 1)
 
 
-def is_plain(weight: Tensor, stride: Any, padding: Any, dilation: Any, *groups: int) -> bool:
-    """Ours stands in for a square, odd, ungrouped kernel that keeps the map's size."""
+def fits_native_conv(
+    weight: Tensor, stride: Any, padding: Any, dilation: Any, *groups: int
+) -> bool:
+    """Whether our op can do it: the kernel is square, odd and ungrouped, and keeps the size."""
     height, width = weight.shape[2:]
     kept = tuple(height // 2 * step for step in _pair(dilation))
     same_size = _pair(stride) == (1, 1) and _pair(padding) == kept
@@ -108,7 +110,7 @@ def is_plain(weight: Tensor, stride: Any, padding: Any, dilation: Any, *groups: 
 
 
 def deform_conv2d(
-    otherwise: Function,
+    fallback: Function,
     input: Tensor,
     offset: Tensor,
     weight: Tensor,
@@ -120,15 +122,13 @@ def deform_conv2d(
     *rest: Any,
 ) -> Tensor:
     settings = stride, padding, dilation, groups, deform_groups
-    if not is_plain(weight, *settings):
-        return otherwise(input, offset, weight, *settings, *rest)
+    if not fits_native_conv(weight, *settings):
+        return fallback(input, offset, weight, *settings, *rest)
     kernel, spacing = weight.shape[2], _pair(dilation)
     if spacing != (1, 1):
         # Dilation is a fixed offset for each tap.
         steps = torch.arange(kernel, device=offset.device) - kernel // 2
-        spread = torch.stack(
-            torch.meshgrid(steps * (spacing[0] - 1), steps * (spacing[1] - 1), indexing="ij"), -1
-        )
+        spread = torch.cartesian_prod(steps * (spacing[0] - 1), steps * (spacing[1] - 1))
         offset = for_kernel(offset)[0] + spread.view(1, -1, 1, 1)
     return ops.deform_align_conv2d(input, weight.to(input.dtype), offset=offset)
 
@@ -144,7 +144,7 @@ def modulated_deform_conv2d(
     dilation: Any = 1,
     *groups: Any,
 ) -> Tensor:
-    """torchvision tells the groups from the shapes."""
+    """``groups`` are not passed on, since torchvision infers them from the shapes."""
     mask, bias = (None if each is None else for_kernel(each, input)[0] for each in (mask, bias))
     output = _torchvision().deform_conv2d(
         *for_kernel(input, offset, weight), bias, stride, padding, dilation, mask
@@ -157,7 +157,7 @@ def any_deform_conv2d(input: Tensor, offset: Tensor, weight: Tensor, *settings: 
 
 
 def active_rotated_filter(input: Tensor, indices: Tensor) -> Tensor:
-    """``indices`` say, from 1, where each entry of a filter goes in each of its rotations."""
+    """Rotate filters. ``indices`` give each entry's position in each rotation, counted from 1."""
     filters, channels, orientations, height, width = input.shape
     sources = indices.flatten(0, 2).T.argsort(dim=1)
     turned = input.flatten(2)[:, :, sources].transpose(1, 2)
@@ -181,6 +181,5 @@ def rotated_feature_align(
     grid = torch.stack([(2 * x + 1) / width - 1, (2 * y + 1) / height - 1], dim=-1)
     sampled = functional.grid_sample(maps, grid, padding_mode="border", align_corners=False)
     near = (x >= -1) & (x <= width) & (y >= -1) & (y <= height)
-    return features + (sampled * near[:, None]).sum(dim=3).reshape(features.shape).to(
-        features.dtype
-    )
+    added = (sampled * near[:, None]).sum(dim=3).reshape(features.shape)
+    return features + added.to(features.dtype)

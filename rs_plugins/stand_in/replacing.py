@@ -1,4 +1,4 @@
-"""Putting our functions in the places of mmcv's."""
+"""Patches mmcv's ops with ours."""
 
 import functools
 import sys
@@ -17,13 +17,11 @@ def _stock(module: str, name: str) -> Any:
 
 
 def replace_function(module: str, name: str, replacement: Callable[..., Any]) -> str:
-    """Modules that were imported earlier hold references of their own; later ones get ours."""
+    """Replace an op in mmcv, and in every OpenMMLab module that has imported it already."""
     original = _stock(module, name)
     for module_name, holder in list(sys.modules.items()):
-        if (
-            module_name.partition(".")[0] in _HOSTS
-            and getattr(holder, "__dict__", {}).get(name) is original
-        ):
+        is_host = module_name.partition(".")[0] in _HOSTS
+        if is_host and getattr(holder, "__dict__", {}).get(name) is original:
             setattr(holder, name, replacement)
     return name
 
@@ -35,7 +33,7 @@ def replace_method(owner: type, name: str, replacement: Callable[..., Any]) -> s
 
 @functools.cache
 def replace_native_ops() -> list[str]:
-    """Those that we have kernels for. Returns their names."""
+    """Replace the ops for which we have kernels of our own, and return their names."""
     general = functions.any_deform_conv2d if in_use() else _stock("deform_conv", "deform_conv2d")
     by_class = functools.partial(functions.batched_nms, _stock("nms", "batched_nms"))
     convolution = functools.partial(functions.deform_conv2d, general)
@@ -54,7 +52,7 @@ def replace_native_ops() -> list[str]:
 
 
 def replace_other_ops() -> None:
-    """Those that a compiled mmcv does well enough."""
+    """Replace the remaining ops that we can. A compiled mmcv keeps its own for these."""
     for module, name in (
         ("roi_align", "roi_align"),
         ("roi_pool", "roi_pool"),

@@ -27,10 +27,8 @@ def running_sums(window, trees):
 
 @pytest.mark.parametrize("rejection", [-math.inf, -1.0])
 def test_it_equals_a_plain_walk_of_each_window(rejection):
-    cells, trees = (
-        torch.randint(256, (11, 7, 5)).byte().transpose(0, 1),
-        random_trees(12, 3 * 3 * 5),
-    )
+    cells = torch.randint(256, (11, 7, 5)).byte().transpose(0, 1)
+    trees = random_trees(12, 3 * 3 * 5)
     sums = torch.stack(
         [
             running_sums(cells[row : row + 3, column : column + 3], trees)

@@ -60,7 +60,7 @@ def test_scores_of_any_sign_are_ranked(dtype):
 
 
 def test_a_dense_crowd_after_scattered_boxes():
-    # Batches grow over the scattered boxes, and then meet more overlaps than they can store.
+    # The CPU kernel's batches grow on the scattered boxes, and overflow their store in the crowd.
     boxes = torch.cat([random_boxes(3000, 5000), random_boxes(3000, 40)])
     scores, labels = torch.linspace(1, 0, 6000), torch.zeros(6000)
     expected = greedy(box_iou_rotated(boxes, boxes) > 0.3, scores, labels)
@@ -86,10 +86,8 @@ def test_bad_rows_are_kept_and_suppress_nothing(device, nms, shapes_of):
 @each_op
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float64])
 def test_empty_strided_and_other_dtypes(device, nms, shapes_of, dtype):
-    shapes, scores = (
-        shapes_of(random_boxes(200)).to(device, dtype),
-        torch.rand(200).to(device, dtype),
-    )
+    shapes = shapes_of(random_boxes(200)).to(device, dtype)
+    scores = torch.rand(200).to(device, dtype)
     dets, keep = nms(shapes[:0], scores[:0], 0.1, scores[:0].long())
     assert (dets.shape, keep.shape, keep.dtype) == ((0, shapes.shape[1] + 1), (0,), torch.int64)
     expected = nms(shapes[::2].double(), scores[::2].double(), 0.1)[1]
