@@ -1,4 +1,4 @@
-"""Filling a view's empty ground with objects from earlier views."""
+"""Copy-paste augmentation (Ghiasi et al. 2021), with boxes in place of instance masks."""
 
 from collections import defaultdict
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ from mmrotate.structures import QuadriBoxes
 from rs_plugins.geometry.objects import Objects
 from rs_plugins.models.common.boxes import as_quads
 
-_KEPT_OF_A_CLASS = 128
+_CUTOUTS_PER_CLASS = 128
 
 
 class Cutout(NamedTuple):
@@ -21,7 +21,7 @@ class Cutout(NamedTuple):
     corners: np.ndarray
 
 
-def _painted(shape: Any, outlines: np.ndarray, margin: int = 0) -> np.ndarray:
+def _polygon_mask(shape: Any, outlines: np.ndarray, margin: int = 0) -> np.ndarray:
     mask, corners = np.zeros(shape[:2], np.uint8), np.rint(outlines - 0.5).astype(np.int32)
     for outline in corners:
         cv2.fillConvexPoly(mask, outline, (1,))
@@ -31,13 +31,14 @@ def _painted(shape: Any, outlines: np.ndarray, margin: int = 0) -> np.ndarray:
 
 
 class PasteObjects(BaseTransform):
-    """Pastes objects with a margin of their own ground, every class as often as any other.
+    """Copy-paste augmentation: pastes objects from earlier samples on a sample's background.
 
-    It follows ``RandomView``. No object is covered, and each keeps its size.
+    Every class is pasted equally often. No object is covered, and none is resized. In a pipeline,
+    it goes after ``RandomView``.
 
     Args:
-        tries: So many objects are offered a place in each view.
-        margin: The ground round an object, as a share of its width.
+        tries: The number of objects to try to paste. One that would cover another is skipped.
+        margin: The background that is copied round an object, as a share of its short side.
     """
 
     def __init__(self, tries: int = 6, margin: float = 0.4) -> None:
@@ -45,15 +46,13 @@ class PasteObjects(BaseTransform):
         self.cutouts: dict[int, list[Cutout]] = defaultdict(list)
 
     def transform(self, results: dict[str, Any]) -> dict[str, Any]:
-        image, labels, ignored = (
-            results[key] for key in ("img", "gt_bboxes_labels", "gt_ignore_flags")
-        )
+        image, labels = results["img"], results["gt_bboxes_labels"]
+        ignored = results["gt_ignore_flags"]
         objects = Objects.of(as_quads(results["gt_bboxes"]).numpy(), labels, 1, ignored)
         for label in np.unique(labels[~ignored]).tolist():
-            self._keep(
-                image, objects, np.random.choice(np.flatnonzero((labels == label) & ~ignored))
-            )
-        taken, image = _painted(image.shape, objects.points), image.copy()
+            rows = np.flatnonzero((labels == label) & ~ignored)
+            self._store_cutout(image, objects, np.random.choice(rows))
+        taken, image = _polygon_mask(image.shape, objects.points), image.copy()
         known, quads, added = list(self.cutouts), [objects.quads], []
         for label in np.random.choice(known, self.tries).tolist() if known else ():
             cutout = self.cutouts[label][np.random.randint(len(self.cutouts[label]))]
@@ -68,7 +67,8 @@ class PasteObjects(BaseTransform):
             gt_ignore_flags=np.append(ignored, np.zeros(len(added), bool)),
         )
 
-    def _keep(self, image: np.ndarray, objects: Objects, row: int) -> None:
+    def _store_cutout(self, image: np.ndarray, objects: Objects, row: int) -> None:
+        """Store one object's cutout for later samples, unless the image's edge cuts it."""
         corners = objects.points[row]
         margin = 2 + int(self.margin * np.linalg.norm(corners[1:3] - corners[:2], axis=1).min())
         low, high = np.floor(corners.min(axis=0)), np.ceil(corners.max(axis=0))
@@ -77,18 +77,20 @@ class PasteObjects(BaseTransform):
         left, top = (low - margin).clip(min=0).astype(int)
         right, bottom = (high + margin).astype(int)
         pixels, near = image[top:bottom, left:right].copy(), objects.points - (left, top)
-        # Its neighbours stay behind, or they would be learnt as background.
-        others = _painted(pixels.shape, np.delete(near, row, axis=0))
+        # Neighbouring objects are masked out, or they would be pasted with no label.
+        others = _polygon_mask(pixels.shape, np.delete(near, row, axis=0))
         own = near[row : row + 1]
-        mask = (_painted(pixels.shape, own, margin) > others) | (_painted(pixels.shape, own) > 0)
+        mask = (_polygon_mask(pixels.shape, own, margin) > others) | (
+            _polygon_mask(pixels.shape, own) > 0
+        )
         kept = self.cutouts[int(objects.labels[row])]
-        if len(kept) == _KEPT_OF_A_CLASS:
+        if len(kept) == _CUTOUTS_PER_CLASS:
             del kept[np.random.randint(len(kept))]
         kept.append(Cutout(pixels, mask, own[0]))
 
 
 def _paste(cutout: Cutout, image: np.ndarray, taken: np.ndarray) -> np.ndarray | None:
-    """Turned or mirrored, and at random. Gives its corners, or None if that place is taken."""
+    """Paste with a random flip and position. Return the corners, or None if the place is taken."""
     pixels, mask, corners = cutout
     turn = np.random.randint(8)
     if turn & 1:

@@ -15,7 +15,7 @@ from rs_plugins.datasets.dataset import Dataset
 from rs_plugins.datasets.inspection import inspect_images, thread_map
 from rs_plugins.datasets.reading import read_dataset
 from rs_plugins.engine.configs import as_names
-from rs_plugins.engine.data.images import Memory, TrainingImage
+from rs_plugins.engine.data.images import ImageCache, TrainingImage
 from rs_plugins.errors import InputError
 from rs_plugins.files.findings import Findings
 from rs_plugins.formats.labels.record import LabelledImage, classes_of
@@ -27,8 +27,8 @@ from rs_plugins.tiling.plan import tile_windows
 from rs_plugins.tiling.preprocessing import Preprocessing, Tiling
 from rs_plugins.tiling.regions import Region
 
-# For small images, in each process that loads.
-MEMORY_BYTES = 1 << 30
+# The size of the cache of small images, in each data-loading process.
+CACHE_BYTES = 1 << 30
 
 
 class SceneDataset(BaseDataset):
@@ -45,24 +45,24 @@ class SceneDataset(BaseDataset):
         classes: The class names, in the model's order. By default those of ``metainfo``, or else
             the names in the labels, sorted. A label of any other class is an error.
         only: Leave out the objects of all classes but these.
-        bands: Those to read, by number from 1 or by name.
+        bands: The bands to read, by name or by number from 1.
         tile_size: Makes each tile of a larger scene a sample, at a fresh position each time.
             ``LoadScene`` then reads only that tile.
         tile_overlap: Pixels that neighbouring tiles share.
         whole_size: Scenes up to this size are not tiled.
         scales: Every scene is tiled at each of these magnifications.
-        max_repeats: A tile is a sample once for every two of its objects, up to this many times.
-            Crowded tiles hold most of the hard objects, and a small view shows only part of one.
-        times: An epoch has so many times its samples, which need not be a whole number.
-        balance: The tiles of a class that is in a smaller share of the samples than this are
-            repeated, by the square root of its shortfall.
-        background: The share of samples that are empty tiles, drawn afresh each time. By default
-            each is a sample once.
-        ignore_difficult: Teach difficult objects neither as objects nor as background.
+        max_repeats: A tile is repeated once for every two of its objects, up to this many times.
+            Crowded tiles hold most of the hard objects, and a small crop shows only part of one.
+        times: Multiplies the length of an epoch. It need not be a whole number.
+        balance: The threshold of repeat factor sampling (Gupta et al. 2019). If a class is in a
+            smaller share of the samples, its tiles are repeated ``sqrt(balance / share)`` times.
+        background: The share of samples that are empty tiles, drawn at random. By default each
+            empty tile is one sample.
+        ignore_difficult: Mark difficult objects as ignored: neither positives nor background.
         upright: Give ``LoadAnnotations`` horizontal boxes.
         point_side: Make each object a square of this side round its centre.
-        preprocessing: The model's, for its bands and its radiometry.
-        source: The dataset, if it has been read already.
+        preprocessing: The model's ``Preprocessing``, which gives the bands and their scaling.
+        source: The ``Dataset`` at ``data_root``, if the caller has read it already.
     """
 
     def __init__(
@@ -89,9 +89,8 @@ class SceneDataset(BaseDataset):
         times: float = 1,
         **kwargs: Any,
     ) -> None:
-        if not (
-            scales and min(*scales, times) > 0 and 0 <= (background or 0) < 1 and 0 <= balance <= 1
-        ):
+        are_shares = 0 <= (background or 0) < 1 and 0 <= balance <= 1
+        if not (scales and min(*scales, times) > 0 and are_shares):
             raise InputError(
                 "SceneDataset needs positive scales and times, and shares from 0 to 1."
             )
@@ -113,26 +112,19 @@ class SceneDataset(BaseDataset):
             self.objects = [each.as_squares(point_side) for each in self.objects]
         counts = np.bincount(Objects.joined(self.objects).labels, minlength=len(self.classes))
         self.class_counts = dict(zip(self.classes, counts.tolist(), strict=True))
-        super().__init__(
-            data_root=str(data_root),
-            metainfo={**(metainfo or {}), "classes": self.classes},
-            **kwargs,
-        )
+        metainfo = {**(metainfo or {}), "classes": self.classes}
+        super().__init__(data_root=str(data_root), metainfo=metainfo, **kwargs)
 
     def load_data_list(self) -> list[dict[str, Any]]:
-        memory = Memory(MEMORY_BYTES)
-        self._images = [
-            replace(each, memory=memory) for each in thread_map(self._image, self.scenes)
-        ]
-        tile_cache.forget_unused(
-            thread_map(
-                lambda image: tile_cache.copy_of(image.path, image.reading),
-                [image for image in self._images if image.is_copied],
-            )
-        )
+        cache = ImageCache(CACHE_BYTES)
+        self._images = [replace(each, cache=cache) for each in thread_map(self._image, self.scenes)]
+        large = [image for image in self._images if image.is_copied]
+        copies = thread_map(lambda image: tile_cache.copy_of(image.path, image.reading), large)
+        tile_cache.forget_unused(copies)
         self._bounds = [objects.bounds for objects in self.objects]
         tiles = []
         for index, (scene, image) in enumerate(zip(self.scenes, self._images, strict=True)):
+            # These factors make the pixels square on the ground.
             squaring = getattr(self.infos[scene.image].place, "squaring", (1, 1))
             for scale in (1.0,) if self.test_mode else self.scales:
                 zoom, windows = np.multiply(squaring, scale), np.array([[0, 0, *image.size]])
@@ -160,7 +152,7 @@ class SceneDataset(BaseDataset):
 
     @force_full_init
     def chosen_scenes(self) -> list[LabelledImage]:
-        """``indices`` may have left some out."""
+        """The scenes that have samples. MMEngine's ``indices`` option may leave some out."""
         infos = (BaseDataset.get_data_info(self, index) for index in range(len(self)))
         return [self.scenes[index] for index in sorted({info["scene"] for info in infos})]
 
@@ -212,12 +204,12 @@ def annotations(objects: Objects, upright: bool) -> dict[str, Any]:
         gt_bboxes=QuadriBoxes(torch.from_numpy(objects.quads).float()),
         gt_bboxes_labels=objects.labels.copy(),
         gt_ignore_flags=objects.difficult.copy(),
-        instances=Instances(objects, upright),
+        instances=LazyInstances(objects, upright),
     )
 
 
-class Instances:
-    """The dict for each object that stock transforms expect, made only if one of them asks."""
+class LazyInstances:
+    """MMDetection's ``instances``, a dict for each object. They are built only if iterated."""
 
     def __init__(self, objects: Objects, upright: bool) -> None:
         self.objects, self.upright = objects, upright
@@ -226,11 +218,7 @@ class Instances:
         return len(self.objects)
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        objects = self.objects
-        columns = (
-            objects.bounds if self.upright else objects.quads,
-            objects.labels,
-            objects.difficult,
-        )
+        boxes = self.objects.bounds if self.upright else self.objects.quads
+        columns = boxes, self.objects.labels, self.objects.difficult
         for box, label, ignored in zip(*(column.tolist() for column in columns), strict=True):
             yield dict(bbox=box, bbox_label=label, ignore_flag=int(ignored))

@@ -1,4 +1,4 @@
-"""Reading a training image's tiles, many times over."""
+"""Reads tiles of training images, through a cache in memory or on disk."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,18 +14,18 @@ from rs_plugins.imagery.radiometry import Radiometry
 from rs_plugins.imagery.raster import Window, open_raster
 from rs_plugins.imagery.scene import PartOfScene, RasterScene, Scene, resized, zoomed_size
 
-_LARGEST_KEPT = 1 << 23
+_MAX_CACHED_PIXELS = 1 << 23
 
 
-class Memory(dict[object, np.ndarray]):
-    """Small images, decoded and magnified, until so many bytes are used."""
+class ImageCache(dict[object, np.ndarray]):
+    """Holds small decoded images, until ``room`` bytes are used. Nothing is evicted."""
 
     def __init__(self, room: int) -> None:
         super().__init__()
         self.room = room
 
     def has_room(self, size: Sequence[int]) -> bool:
-        return size[0] * size[1] <= min(_LARGEST_KEPT, self.room // 4)
+        return size[0] * size[1] <= min(_MAX_CACHED_PIXELS, self.room // 4)
 
     def keep(self, key: object, pixels: np.ndarray) -> np.ndarray:
         self[key], self.room = pixels, self.room - pixels.nbytes
@@ -38,11 +38,13 @@ class TrainingImage:
     size: tuple[int, int]
     reading: PixelReader
     is_copied: bool
+    """Whether tiles are read from an uncompressed copy in ``imagery.tile_cache``."""
     part: Any = None
-    """The shape that is labelled, if not all of it is."""
-    memory: Memory | None = None
+    """The outline of the labelled area, if only part of the image is labelled."""
+    cache: ImageCache | None = None
 
     def __deepcopy__(self, memo: object) -> "TrainingImage":
+        """MMEngine's transforms may copy a sample, and must not copy the cache with it."""
         return self
 
     @classmethod
@@ -50,37 +52,34 @@ class TrainingImage:
         cls, path: Path, bands: Bands, choice: Choice | None, levels: Radiometry | None, tiled: bool
     ) -> "TrainingImage":
         with open_raster(path) as raster:
-            reading = RasterScene.for_model(
-                raster, bands.chosen(raster.layout, choice), levels
-            ).reading
+            scene = RasterScene.for_model(raster, bands.chosen(raster.layout, choice), levels)
             is_copied = tiled and tile_cache.needs_copy(raster)
-        return cls(path, (raster.width, raster.height), reading, is_copied)
+        return cls(path, (raster.width, raster.height), scene.reading, is_copied)
 
     def read(self, window: Window | None = None, zoom: Any = 1.0) -> np.ndarray:
-        """The result is shared, and must not be changed."""
+        """A window's pixels, or the whole image's. They may be cached, so do not change them."""
         whole = (0, 0, *self.size)
         left, top, right, bottom = window = tuple(window or whole)
-        if self.memory is None or self.is_copied:
+        if self.cache is None or self.is_copied:
             return self._read(window, zoom)
-        # A tile falls somewhere new each time, so its image is kept as it is stored.
-        kept_at = zoom if window == whole else 1.0
-        key = self.path, tuple(np.ravel(kept_at))
-        if (known := self.memory.get(key)) is None:
-            if not self.memory.has_room(zoomed_size(whole, kept_at)):
+        # A tile's position changes at each read, so its whole image is cached, without zoom.
+        cached_zoom = zoom if window == whole else 1.0
+        key = self.path, tuple(np.ravel(cached_zoom))
+        if (cached := self.cache.get(key)) is None:
+            if not self.cache.has_room(zoomed_size(whole, cached_zoom)):
                 return self._read(window, zoom)
-            known = self.memory.keep(key, self._read(whole, kept_at))
+            cached = self.cache.keep(key, self._read(whole, cached_zoom))
         if window == whole:
-            return known
-        return resized(known[top:bottom, left:right], zoomed_size(window, zoom))
+            return cached
+        return resized(cached[top:bottom, left:right], zoomed_size(window, zoom))
 
     def _read(self, window: Window, zoom: Any) -> np.ndarray:
-        def of(scene: Scene) -> np.ndarray:
+        def read_from(scene: Scene) -> np.ndarray:
             scene = scene if self.part is None else PartOfScene(scene, self.part)
             return scene.pixels(window, zoom).values
 
         if self.is_copied:
-            return of(
-                tile_cache.CopiedScene(np.load(tile_cache.copy_of(self.path, self.reading), "r"))
-            )
+            copy = np.load(tile_cache.copy_of(self.path, self.reading), "r")
+            return read_from(tile_cache.CopiedScene(copy))
         with open_raster(self.path) as raster:
-            return of(RasterScene(raster, self.reading))
+            return read_from(RasterScene(raster, self.reading))

@@ -1,4 +1,4 @@
-"""Loading a scene, and cutting a training view from it."""
+"""Pipeline transforms: loading a tile, cropping an augmented view of it, and ignoring objects."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -34,11 +34,11 @@ MIN_VISIBLE = 0.7
 class LoadScene(BaseTransform):
     """Loads any image that ``predict`` can, on the 8-bit scale. Three channels are BGR.
 
-    Of a ``SceneDataset``'s sample it loads just the tile. An object that is mostly cut off by the
-    tile's edge is marked as ignored.
+    For a sample of a ``SceneDataset`` it loads only the tile. An object that the tile's edge cuts
+    to 70% of its area or less is marked as ignored.
 
     Args:
-        enlarge: Otherwise an enlargement is left to ``RandomView``, which resamples anyway.
+        enlarge: If false, a zoom above 1 is left to ``RandomView``, which resamples anyway.
     """
 
     def __init__(self, enlarge: bool = True) -> None:
@@ -54,19 +54,13 @@ class LoadScene(BaseTransform):
         height, width = shape = tile.shape[:2]
         if window:
             objects, upright = results["instances"].objects, results["instances"].upright
-            in_tile, in_scene = (
-                _share_inside(objects.quads, each)
-                for each in (window, (0, 0, results["width"], results["height"]))
-            )
-            objects = replace(
-                objects, difficult=objects.difficult | (in_tile <= MIN_VISIBLE * in_scene)
-            )
+            in_tile = _share_inside(objects.quads, window)
+            in_scene = _share_inside(objects.quads, (0, 0, results["width"], results["height"]))
+            is_cut = in_tile <= MIN_VISIBLE * in_scene
+            objects = replace(objects, difficult=objects.difficult | is_cut)
             factors = np.divide((width, height), np.subtract(window[2:], window[:2]))
-            objects = (
-                objects[(in_tile > 0) | inside(objects.centres, window)]
-                .shifted(-window[0], -window[1])
-                .scaled(factors)
-            )
+            objects = objects[(in_tile > 0) | inside(objects.centres, window)]
+            objects = objects.shifted(-window[0], -window[1]).scaled(factors)
             results |= annotations(objects, upright)
         # MMDetection 3.0 packs these whether or not a step has resized or flipped.
         unchanged = dict(scale_factor=(1.0, 1.0), flip=False, flip_direction=None)
@@ -79,23 +73,25 @@ def _share_inside(quads: np.ndarray, window: Sequence[float]) -> np.ndarray:
 
 
 class RandomView(BaseTransform):
-    """Cuts a square from the sample's window, turned, mirrored and zoomed in one resampling.
+    """A random square crop, or *view*, that is rotated, flipped and zoomed in one affine warp.
 
-    Objects become quadrilaterals. One that is mostly cut off is marked as ignored.
+    Boxes become quadrilaterals. An object with under 70% of its area in the view is marked as
+    ignored.
 
     Args:
         size: The view's side in pixels.
         zoom: The range of magnifications, drawn evenly on a log scale.
-        zoom_prob: The chance of zooming at all. Resampling smooths noise, and prediction does none.
+        zoom_prob: The chance of zooming at all. Zooming smooths noise, which prediction does not.
         flip_prob: The chance of a mirror image.
-        quarter_turns: Turn by a random multiple of 90 degrees.
-        any_angle_prob: The chance of turning by any angle instead of by quarter turns.
+        quarter_turns: Rotate by a random multiple of 90 degrees.
+        any_angle_prob: The chance of rotating by any angle instead.
         object_prob: The chance of placing the view on an object instead of anywhere.
         gain: The range of factors on brightness.
-        tilt: Degrees to turn by instead, with the chance ``tilt_prob``.
-        upright: Give the horizontal box round each object, cut to the view.
-        point_side: Give a level square of this side round each object's centre.
-        rarity: Views favour rare classes: an object's weight is its class's count to minus this.
+        tilt: A fixed angle in degrees, which replaces the random one with the chance ``tilt_prob``.
+        upright: Give the horizontal box round each object, clipped to the view.
+        point_side: Give an axis-aligned square of this side round each object's centre.
+        rarity: Favours rare classes when the view is placed on an object. An object's weight is
+            ``count ** -rarity``, where ``count`` is the number of objects of its class.
     """
 
     def __init__(
@@ -133,28 +129,25 @@ class RandomView(BaseTransform):
         zoom = _log_uniform(self.zoom) if np.random.rand() < self.zoom_prob else 1.0
         zoom *= results.pop("enlargement", 1.0)
         linear = zoom * self._turn()
-        sights = ignored if ignored.all() else ~ignored
-        appeal = np.ones(sights.sum())
+        eligible = ignored if ignored.all() else ~ignored
+        weights = np.ones(eligible.sum())
         if self.rarity:
             counts = np.array(list(results["class_counts"].values()), float)
-            appeal = counts[results["gt_bboxes_labels"][sights]] ** -self.rarity
-        centre = self._centre(
-            np.array(window, float), self.size / zoom / 2, points[sights].mean(axis=1), appeal
-        )
+            weights = counts[results["gt_bboxes_labels"][eligible]] ** -self.rarity
+        targets = points[eligible].mean(axis=1)
+        centre = self._centre(np.array(window, float), self.size / zoom / 2, targets, weights)
         # A whole-pixel shift lets quarter turns at zoom 1 copy pixels without blurring them.
         shift = np.rint(self.size / 2 - linear @ centre)
 
         warp, padding = np.column_stack([linear, shift]), _padding_for(results["img"])
-        image, gain = (
-            warped(results["img"], warp, (self.size,) * 2, padding),
-            _log_uniform(self.gain),
-        )
+        image = warped(results["img"], warp, (self.size,) * 2, padding)
+        gain = _log_uniform(self.gain)
         points = points @ linear.T + shift
         if self.point_side:
             points = Objects.of(points).as_squares(self.point_side).points
         quads = torch.from_numpy(points).flatten(1)
         visible = _share_inside(quads.numpy(), (0, 0, self.size, self.size))
-        # What has no area is ignored by a detector, but still counted.
+        # An object with no area stays, as ignored, because a counting model still counts it.
         centres = quads.view(-1, 4, 2).mean(dim=1).numpy()
         seen = (visible > 0) | inside(centres, (0, 0, self.size, self.size))
         cut_off = visible < (0.25 if self.point_side else MIN_VISIBLE)
@@ -176,39 +169,36 @@ class RandomView(BaseTransform):
         angle = math.pi / 2 * (quarters if is_free else int(quarters) * self.quarter_turns)
         if self.tilt_prob and np.random.rand() < self.tilt_prob:
             angle = math.radians(self.tilt)
-        turn = np.array(
-            [[math.cos(angle), -math.sin(angle)], [math.sin(angle), math.cos(angle)]]
-        ).round(12)
+        cos, sin = math.cos(angle), math.sin(angle)
+        turn = np.array([[cos, -sin], [sin, cos]]).round(12)
         return turn * (-1, 1) if np.random.rand() < self.flip_prob else turn
 
     def _centre(
-        self, window: np.ndarray, reach: float, objects: np.ndarray, appeal: np.ndarray
+        self, window: np.ndarray, reach: float, objects: np.ndarray, weights: np.ndarray
     ) -> np.ndarray:
         # The view stays in the window, or, if it is the larger, the window stays in the view.
         low, high = np.sort([window[:2] + reach, window[2:] - reach], axis=0)
-        appeal = appeal * inside(objects, window.tolist())
-        if appeal.any() and np.random.rand() < self.object_prob:
-            chosen = objects[np.random.choice(len(objects), p=appeal / appeal.sum())]
+        weights = weights * inside(objects, window.tolist())
+        if weights.any() and np.random.rand() < self.object_prob:
+            chosen = objects[np.random.choice(len(objects), p=weights / weights.sum())]
             return (chosen + np.random.uniform(-0.6, 0.6, 2) * reach).clip(low, high)
         return np.random.uniform(low, high, 2)
 
 
 class HideIgnored(BaseTransform):
-    """Paints over ignored objects, for a model that would learn them as background."""
+    """Paints over ignored objects, for a model whose assigner would use them as negatives."""
 
     def transform(self, results: dict[str, Any]) -> dict[str, Any]:
         ignored = np.asarray(results.get("gt_ignore_flags", ()), bool)
         if not ignored.any():
             return results
-        corners = np.rint(as_quads(results["gt_bboxes"]).view(-1, 4, 2).numpy() - 0.5).astype(
-            np.int32
-        )
+        corners = as_quads(results["gt_bboxes"]).view(-1, 4, 2).numpy()
+        corners = np.rint(corners - 0.5).astype(np.int32)
         image, hidden = results["img"].copy(), np.zeros(results["img"].shape[:2], np.uint8)
-        # What another object shares with an ignored one stays.
-        for outline, flag in sorted(
-            zip(corners, ignored, strict=True), key=lambda pair: not pair[1]
-        ):
-            cv2.fillPoly(hidden, [outline], (int(flag),))
+        # The other objects are drawn last, so that their pixels are never hidden.
+        for value, outlines in ((1, corners[ignored]), (0, corners[~ignored])):
+            for outline in outlines:
+                cv2.fillPoly(hidden, [outline], (value,))
         image[hidden > 0] = _padding_for(image)
         return results | dict(img=image)
 
@@ -224,11 +214,12 @@ def _log_uniform(bounds: Sequence[float]) -> float:
 class RandomUndersample(BaseTransform):
     """Marks objects as ignored at random, so that frequent classes weigh less.
 
-    A stock ``MaxIoUAssigner`` would teach them as background. ``rs-plugins train`` sees to
-    that; under other tools, use ``SparseMaxIoUAssigner`` with ``spare_ignored=True``.
+    A stock ``MaxIoUAssigner`` would use them as negatives. ``rs-plugins train`` replaces it. Under
+    other tools, use ``SparseMaxIoUAssigner`` with ``spare_ignored=True``.
 
     Args:
-        drop_prob: For each class in order, or for some by label or, with ``SceneDataset``, by name.
+        drop_prob: The chance of ignoring an object: a list with one for each class, or a dict by
+            label. With a ``SceneDataset``, the dict's keys may also be class names.
         max_share: Used without ``drop_prob``. A class with more than this share of a
             ``SceneDataset``'s objects is kept with probability ``sqrt(max_share / share)``.
     """
@@ -241,10 +232,8 @@ class RandomUndersample(BaseTransform):
         self.drop_prob: Mapping[Any, float] | None = (
             dict(enumerate(drop_prob)) if isinstance(drop_prob, Sequence) else drop_prob
         )
-        if (
-            not all(0 <= each <= 1 for each in (self.drop_prob or {}).values())
-            or not 0 < max_share <= 1
-        ):
+        chances = (self.drop_prob or {}).values()
+        if not (all(0 <= each <= 1 for each in chances) and 0 < max_share <= 1):
             raise InputError("RandomUndersample's drop_prob and max_share must be between 0 and 1.")
         self.max_share = max_share
 
@@ -256,9 +245,8 @@ class RandomUndersample(BaseTransform):
         for label, chance in self._by_label(results.get("class_counts", {})).items():
             chances[labels == label] = chance
         dropped = np.random.rand(len(labels)) < chances
-        return results | dict(
-            gt_ignore_flags=dropped | np.asarray(results.get("gt_ignore_flags", 0), bool)
-        )
+        ignored = np.asarray(results.get("gt_ignore_flags", 0), bool)
+        return results | dict(gt_ignore_flags=dropped | ignored)
 
     def _by_label(self, counts: Mapping[str, int]) -> dict[int, float]:
         if self.drop_prob is None:
@@ -272,7 +260,6 @@ class RandomUndersample(BaseTransform):
                 raise InputError(
                     f"RandomUndersample names the class {key!r}, which is not among {names}."
                 )
-            chances[names.index(matching_name(names, key)) if isinstance(key, str) else key] = (
-                chance
-            )
+            label = names.index(matching_name(names, key)) if isinstance(key, str) else key
+            chances[label] = chance
         return chances

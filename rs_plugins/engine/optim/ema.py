@@ -1,4 +1,4 @@
-"""Averaged weights."""
+"""An exponential moving average (EMA) of the weights."""
 
 from typing import Any
 
@@ -9,18 +9,20 @@ from mmengine.runner import Runner
 
 
 class AverageWeightsHook(Hook):
-    """Validation and checkpoints get a moving average of the weights, and training goes on.
+    """Keeps an EMA of the weights for validation and checkpoints. Training uses the raw weights.
 
-    Unlike ``EMAHook``, it follows the run's length, and costs one call every few steps.
+    Unlike MMEngine's ``EMAHook``, its decay grows with the number of steps, so one setting suits
+    a run of any length. It costs one fused call every few steps.
 
     Args:
-        share: The average reaches back over about this share of the steps so far.
+        share: The average spans about this share of the steps so far.
         interval: Steps between updates.
     """
 
     def __init__(self, share: float = 0.1, interval: int = 8) -> None:
         self.share, self.interval = share, interval
-        self.others: dict[str, torch.Tensor] = {}
+        # During validation this holds the raw weights, and the model holds the average.
+        self.averaged: dict[str, torch.Tensor] = {}
 
     def _weights(self, runner: Runner) -> dict[str, torch.Tensor]:
         model = runner.model.module if is_model_wrapper(runner.model) else runner.model
@@ -29,25 +31,25 @@ class AverageWeightsHook(Hook):
     def after_train_iter(self, runner: Runner, batch_idx: int, **_: Any) -> None:
         if self.every_n_train_iters(runner, self.interval):
             weights = self._weights(runner)
-            self.others = self.others or {name: each.clone() for name, each in weights.items()}
+            self.averaged = self.averaged or {name: each.clone() for name, each in weights.items()}
             rate = min(1, self.interval / (self.share * (runner.iter + 1)))
-            torch._foreach_lerp_(list(self.others.values()), list(weights.values()), rate)
+            torch._foreach_lerp_(list(self.averaged.values()), list(weights.values()), rate)
 
     def _swap(self, runner: Runner, metrics: Any = None) -> None:
         weights = self._weights(runner)
-        for name, other in self.others.items():
-            self.others[name] = weights[name].clone()
-            weights[name].copy_(other)
+        for name, stored in self.averaged.items():
+            self.averaged[name] = weights[name].clone()
+            weights[name].copy_(stored)
 
     before_val_epoch = after_val_epoch = _swap
 
     def before_save_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
-        checkpoint["unaveraged"] = {name: checkpoint["state_dict"][name] for name in self.others}
-        checkpoint["state_dict"] = {**checkpoint["state_dict"], **self.others}
+        checkpoint["unaveraged"] = {name: checkpoint["state_dict"][name] for name in self.averaged}
+        checkpoint["state_dict"] = {**checkpoint["state_dict"], **self.averaged}
 
     def after_load_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
         if unaveraged := checkpoint.get("unaveraged"):
-            self.others = {
+            self.averaged = {
                 name: torch.empty_like(each).copy_(checkpoint["state_dict"][name])
                 for name, each in self._weights(runner).items()
             }

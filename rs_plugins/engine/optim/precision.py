@@ -1,4 +1,4 @@
-"""Half precision and channels-last, where they are faster and safe."""
+"""Mixed precision and the channels-last layout, used only where they are both faster and safe."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -56,9 +56,8 @@ def prefer_channels_last(model: nn.Module) -> None:
     if not uses_mmcv_ops(model):
         for module in model.modules():
             if isinstance(module, nn.Conv2d) and module.weight.ndim == 4:
-                module.weight.data = module.weight.data.contiguous(
-                    memory_format=torch.channels_last
-                )
+                weight = module.weight
+                weight.data = weight.data.contiguous(memory_format=torch.channels_last)
 
 
 def half_type(device: torch.device) -> torch.dtype | None:
@@ -69,7 +68,7 @@ def half_type(device: torch.device) -> torch.dtype | None:
 
 
 def predicts_in_half(model: nn.Module) -> bool:
-    """Only our own heads are known to keep positions exact in it, and only wide layers gain."""
+    """Half precision needs heads that decode boxes in float32, and speeds up only wide layers."""
     modules = list(model.modules())
     is_ours = any(getattr(each, "keeps_positions_exact", False) for each in modules)
     is_wide = any(isinstance(each, nn.Conv2d) and each.out_channels > 64 for each in modules)
@@ -77,7 +76,7 @@ def predicts_in_half(model: nn.Module) -> bool:
 
 
 def prepare_for_prediction(model: nn.Module, device: torch.device) -> torch.dtype | None:
-    """Returns the type to run in."""
+    """Prepare the model in place, and return the dtype for autocast, or None for float32."""
     prefer_channels_last(model)
     dtype = half_type(device) if predicts_in_half(model) else None
     if dtype:
@@ -85,19 +84,21 @@ def prepare_for_prediction(model: nn.Module, device: torch.device) -> torch.dtyp
     return dtype
 
 
-class CpuAmpOptimWrapper(OptimWrapper):
-    """On a CPU, trains channels-last, and in bfloat16 where it has instructions for that.
+class AutoAmpOptimWrapper(OptimWrapper):
+    """Trains channels-last and in mixed precision, on any device. Weights stay in float32.
 
-    A model that holds an op of mmcv's that ``accelerate`` has not replaced is left as it is.
-    Weights stay in float32.
+    It uses bfloat16 where the hardware has it. Otherwise a GPU uses float16 with loss scaling, and
+    a CPU float32. On a CPU, a model with an mmcv op that ``accelerate`` has not replaced also
+    stays in float32.
     """
 
-    devices: tuple[str, ...] = ("cpu",)
+    devices: tuple[str, ...] = ("cpu", "cuda")
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.device: torch.device | None = None
         self.dtype: torch.dtype | None = None
+        self.scaler: Any = None
 
     def _prepare(self, model: nn.Module, device: torch.device) -> None:
         # mmcv's own ops do take half precision on a GPU.
@@ -109,6 +110,9 @@ class CpuAmpOptimWrapper(OptimWrapper):
             _float32_outputs(model)
         if self.dtype and device.type == "cpu":
             _float32_wide_filters(model)
+        if self.dtype == torch.float16:
+            is_old = not hasattr(torch.amp, "GradScaler")
+            self.scaler = torch.cuda.amp.GradScaler() if is_old else torch.amp.GradScaler("cuda")
 
     @contextmanager
     def optim_context(self, model: nn.Module) -> Iterator[None]:
@@ -124,34 +128,40 @@ class CpuAmpOptimWrapper(OptimWrapper):
             yield
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """From any device. A loss scale finds its level again in a few steps."""
-        super().load_state_dict(
-            {key: state_dict[key] for key in state_dict if key != "loss_scaler"}
-        )
+        """Drop a stock AMP checkpoint's loss scale, which adapts again within a few steps."""
+        super().load_state_dict({key: it for key, it in state_dict.items() if key != "loss_scaler"})
 
     def _fuse_adam(self) -> None:
-        """One pass over the weights instead of ten, which on a CPU is a fifth of a small step."""
-        if (
-            isinstance(self.optimizer, torch.optim.Adam | torch.optim.AdamW)
-            and torch.__version__ >= "2.4"
-        ):
+        """Use fused Adam. On a CPU, the unfused update takes a fifth of a small model's step."""
+        is_adam = isinstance(self.optimizer, torch.optim.Adam | torch.optim.AdamW)
+        if is_adam and torch.__version__ >= "2.4":
             for group in self.optimizer.param_groups:
                 if group["fused"] is None and not group["foreach"]:
                     group["fused"] = True
 
+    def backward(self, loss: Tensor, **kwargs: Any) -> None:
+        super().backward(self.scaler.scale(loss) if self.scaler else loss, **kwargs)
+
     def step(self, **kwargs: Any) -> None:
-        # The fused kernel transposes a channels-last weight on every call, unless shown it in
-        # memory order.
+        # The fused kernel would transpose each channels-last weight at every step. Permuting the
+        # weights to their memory order for the length of the step avoids that.
         fused = [group["params"] for group in self.optimizer.param_groups if group.get("fused")]
         weights = [each for group in fused for each in group if is_channels_last(each)]
         self._permute(weights, lambda tensor: tensor.permute(0, 2, 3, 1).contiguous())
         try:
-            self._step(**kwargs)
+            if self.scaler is None:
+                super().step(**kwargs)
+            else:
+                self._scaled_step(**kwargs)
         finally:
             self._permute(weights, lambda tensor: tensor.permute(0, 3, 1, 2))
 
-    def _step(self, **kwargs: Any) -> None:
-        super().step(**kwargs)
+    def _scaled_step(self, **kwargs: Any) -> None:
+        self.scaler.unscale_(self.optimizer)
+        if self.clip_grad_kwargs:
+            self._clip_grad()
+        self.scaler.step(self.optimizer, **kwargs)
+        self.scaler.update()
 
     def _permute(self, weights: list[Tensor], permuted: Callable[[Tensor], Tensor]) -> None:
         for weight in weights:
@@ -160,29 +170,7 @@ class CpuAmpOptimWrapper(OptimWrapper):
                     tensor.data = permuted(tensor.data)
 
 
-class AutoAmpOptimWrapper(CpuAmpOptimWrapper):
-    """The same on a GPU too: bfloat16 where the card has it, and otherwise scaled float16."""
+class CpuAmpOptimWrapper(AutoAmpOptimWrapper):
+    """``AutoAmpOptimWrapper`` on a CPU, and a plain ``OptimWrapper`` on a GPU."""
 
-    devices = ("cpu", "cuda")
-    scaler: Any = None
-
-    def _prepare(self, model: nn.Module, device: torch.device) -> None:
-        super()._prepare(model, device)
-        if self.dtype == torch.float16:
-            is_old = not hasattr(torch.amp, "GradScaler")
-            self.scaler = (
-                torch.cuda.amp.GradScaler() if is_old else torch.amp.GradScaler(device.type)
-            )
-
-    def backward(self, loss: Tensor, **kwargs: Any) -> None:
-        super().backward(self.scaler.scale(loss) if self.scaler else loss, **kwargs)
-
-    def _step(self, **kwargs: Any) -> None:
-        if self.scaler is None:
-            super()._step(**kwargs)
-            return
-        self.scaler.unscale_(self.optimizer)
-        if self.clip_grad_kwargs:
-            self._clip_grad()
-        self.scaler.step(self.optimizer, **kwargs)
-        self.scaler.update()
+    devices = ("cpu",)

@@ -95,10 +95,8 @@ def test_a_cut_object_is_ignored_and_not_dropped():
 @pytest.mark.parametrize("zoom", [0.5, 1, 2])
 def test_tiles_fall_somewhere_new_and_their_labels_follow(split, zoom):
     tiles = dataset(split, dict(type="LoadScene"), tile_size=int(64 * zoom), scales=[zoom])
-    index, places = (
-        next(each for each in range(len(tiles)) if tiles.get_cat_ids(each) == [1]),
-        set(),
-    )
+    index = next(each for each in range(len(tiles)) if tiles.get_cat_ids(each) == [1])
+    places = set()
     for _ in range(10):
         item = tiles[index]
         box = item["data_samples"].gt_instances.bboxes.tensor[0, [0, 1, 4, 5]]

@@ -19,6 +19,5 @@ def test_averaged_weights_are_scored_and_saved_and_training_resumes_from_its_own
     hook.before_save_checkpoint(runner, checkpoint)
     assert checkpoint["state_dict"]["weight"].item() == pytest.approx(3)
     (resumed := AverageWeightsHook()).after_load_checkpoint(runner, checkpoint)
-    assert checkpoint["state_dict"]["weight"] == 6 and resumed.others[
-        "weight"
-    ].item() == pytest.approx(3)
+    assert checkpoint["state_dict"]["weight"] == 6
+    assert resumed.averaged["weight"].item() == pytest.approx(3)
