@@ -5,7 +5,7 @@
 
 namespace rs {
 
-// Pixels are always inside the map; one that does not count has weight 0.
+// The indices are always inside the map. A tap that falls outside it is clamped, with weight 0.
 template <class T>
 struct Taps {
   int pixel[4];

@@ -70,8 +70,8 @@ RS_INLINE T clamped_edge_integral(T x0, T y0, T x1, T y1, T x_per_y, T a, T b) {
   return (end_y - start_y) * (length != 0 ? mean : start_inside);
 }
 
-// Clamping B's outline into A traces the outline of what they share, so the area is one line
-// integral with no cases, no sorting and no local arrays.
+// Clamping the second box's outline into the first traces their intersection, so its area is one
+// line integral (Green's theorem) with no cases, no sorting and no local arrays.
 template <class T>
 RS_INLINE T shared_area(const Box<T>& first, const Box<T>& second) {
   const Box<T> b = second.seen_from(first);
@@ -95,7 +95,8 @@ RS_INLINE T shared_area(const Box<T>& first, const Box<T>& second) {
   return greater(gap_on_first, gap_on_second) < 0 ? bounded : T(0);
 }
 
-// The part of `target` as long as `proposal` and nearest to it. Both have their long side first.
+// For LIIoU: the part of `target` that is as long as `proposal` and nearest to it.
+// Both must have their long side first.
 template <class T>
 RS_INLINE Box<T> window_of_target(const Box<T>& proposal, const Box<T>& target) {
   const T half_length = lesser(proposal.half_w, target.half_w);

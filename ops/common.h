@@ -13,8 +13,8 @@
 #define RS_UNROLL _Pragma("GCC unroll 16")
 #endif
 
-// An entry point returns null, or the text of its failure. Its arguments are pointers, int64_t
-// and double only, so the Python side needs no table of signatures.
+// An entry point returns null, or an error message. Its arguments are pointers, int64_t and double
+// only, and are declared for ctypes in SIGNATURES in rs_plugins/native.py.
 #define RS_KERNEL extern "C" __attribute__((visibility("default"))) const char*
 
 namespace rs {

@@ -1,6 +1,6 @@
-// The gradient of rotated IoU. The shared area grows by the outward speed of each edge, summed
-// over the part of that edge inside the other box. That is bounded by the edges' lengths, so it
-// is finite for identical, touching and parallel boxes alike.
+// The gradient of rotated IoU. The derivative of the shared area is the outward velocity of each
+// edge, integrated over the part of that edge inside the other box. That is bounded by the edges'
+// lengths, so it is finite even for identical, touching and parallel boxes.
 #pragma once
 
 #include "box.h"

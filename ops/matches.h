@@ -5,7 +5,7 @@
 
 namespace rs {
 
-// Mirrored in rs_plugins/ops/matching.py, which also sets the starting values.
+// Mirrored in rs_plugins/geometry/overlap.py. The caller sets the starting values.
 template <class S>
 struct Matches {
   S* prior_overlap;       // each prior's highest overlap; starts at 0
@@ -15,7 +15,8 @@ struct Matches {
   int64_t* claimed_by;    // the last object that claims each prior; starts at -1
 };
 
-// An object claims the priors that overlap it most, unless it touches none.
+// An object claims the priors that overlap it most, unless it touches none. These are
+// MMDetection's low-quality matches, and `least` is its min_pos_iou.
 template <class S>
 RS_INLINE bool claims(S overlap, S objects_highest, S least) {
   return overlap == objects_highest && overlap >= least && overlap > 0;

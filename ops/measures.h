@@ -6,11 +6,12 @@
 
 namespace rs {
 
-// Mirrored in rs_plugins/ops/measures.py.
+// Mirrored in rs_plugins/geometry/overlap.py.
 enum Geometry : int64_t { kRotated, kQuadrilateral, kLengthIndependent, kHorizontal };
 enum Divisor : int64_t { kUnion, kFirst, kSecond };
 
-// The divisor as weights, which keeps branches out of the vector loops.
+// Divides the shared area by the union or by one shape's area. The choice is held as weights of 0
+// or 1, which keeps branches out of the vector loops.
 template <class T>
 struct Ratio {
   T of_first, of_second, of_shared;
@@ -80,8 +81,8 @@ struct UprightBox {
   RS_INLINE bool thin() const { return false; }
 };
 
-// Computed in the input's own precision and in MMDetection's order of operations, floor on the
-// divisor included: its assigner breaks ties by equality, so the bits have to agree.
+// This copies MMDetection's precision, order of operations and epsilon. Its assigner finds ties by
+// comparing IoUs for equality, so the results have to agree bit for bit.
 template <class T>
 struct HorizontalOverlap {
   using Shape = UprightBox<T>;

@@ -34,7 +34,7 @@ struct SampleAxis {
 
 template <class T>
 struct RoiGrid {
-  // Sample numbers must stay exact in float32. No real RoI is a thousandth of this.
+  // Sample numbers must stay exact in float32. Real RoIs are over a thousand times smaller.
   static constexpr int kLongestSide = 1 << 23;
 
   int image;  // -1 for a RoI that samples nothing

@@ -17,7 +17,7 @@ model = dict(
             dict(assigner=dict(type="SparseMaxIoUAssigner", **matching), sampler=sampler),
         ],
     ),
-    # Thresholds only: a crowded image is never cut off at some count.
+    # There is no nms_pre or max_per_img, so a crowded image loses no detections to a cap.
     test_cfg=dict(
         rpn=dict(score_thr=0.05, nms=dict(iou_threshold=0.7)),
         rcnn=dict(score_thr=0.01, nms=dict(iou_threshold=0.1)),

@@ -1,4 +1,4 @@
-# APE with the heads that learn most, at the paper's width.
+# APE at the paper's width, with our task-aligned RPN, IoU-aware cascade and box voting.
 _base_ = "ape_model.py"
 
 model = dict(

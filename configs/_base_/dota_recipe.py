@@ -1,5 +1,5 @@
-# Our training on DOTA: three scales, free rotation, pasted objects, Muon, averaged weights, and
-# plain views at the end.
+# Our training on DOTA: three scales, rotation by any angle, copy-paste, Muon and an EMA of the
+# weights. Rotation, flips and copy-paste are turned off for the last quarter.
 _base_ = ["dota.py", "runtime.py"]
 
 _base_.train_dataloader.dataset.pipeline[1].any_angle_prob = 0.5

@@ -1,4 +1,4 @@
-# The fast detector: MobileNetV4 up to stride 16, a narrow neck, and one convolution a level.
+# The fast detector: MobileNetV4 up to stride 16, a narrow FPN, and a head of 1 x 1 convolutions.
 _base_ = "imagenet.py"
 
 widths = (64, 96, 96)

@@ -1,12 +1,13 @@
-# The backbone, data and schedule of the quick configs: a fixed number of small views, so that a run
+# The backbone, data and schedule of the quick configs: a fixed number of small crops, so that a run
 # takes the same time on any dataset. `--data DIR` supplies the folders and the classes.
 _base_ = "runtime.py"
 
 steps = 3000
-# The objects' sizes choose the scale of the images, and may enlarge the views.
+# Choose the images' scale from the objects' sizes, and enlarge the crops if the objects need it.
 fit_to_data = True
 
-# ResNet-18 without its last stage, which takes a fifth of the time and sees further than a view.
+# ResNet-18 without its last stage. That stage takes a fifth of the time, and its receptive field
+# is larger than a crop.
 backbone = dict(
     depth=18,
     num_stages=3,
@@ -45,7 +46,7 @@ train_dataloader = dict(
         ],
     ),
 )
-# A GPU would wait for a single loader.
+# On a GPU, loading in the main process would be the bottleneck.
 on_gpu = dict(train_dataloader=dict(num_workers=6, persistent_workers=True, pin_memory=True))
 val_dataloader = dict(
     sampler=dict(type="DefaultSampler", shuffle=False),

@@ -1,5 +1,6 @@
-# What teaches an oriented detector most in minutes: small turned views that favour the rarer
-# classes, objects pasted on their empty ground, Muon, averaged weights, and plain views at the end.
+# The recipe that trains an oriented detector best in minutes: small rotated crops that favour the
+# rarer classes, copy-paste, Muon and an EMA of the weights. Rotation, flips and copy-paste are
+# turned off for the last quarter.
 _base_ = "quick.py"
 
 _base_.train_dataloader.dataset.pipeline[1].update(size=160, any_angle_prob=0.5, rarity=0.5)

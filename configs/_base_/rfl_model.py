@@ -2,7 +2,7 @@
 _base_ = "resnet50.py"
 
 strides = [4, 8, 16, 32, 64]
-# An ignored or undersampled object is never taught as background.
+# An ignored or undersampled object is never used as a negative.
 matching = dict(type="SparseMaxIoUAssigner", spare_ignored=True)
 sampler = dict(type="RandomSampler", pos_fraction=0.5)
 proposals = dict(nms=dict(type="nms", iou_threshold=0.7), min_bbox_size=0)
@@ -52,7 +52,7 @@ model = dict(
         ),
     ),
     test_cfg=dict(
-        # `predict` and validation raise these on a crowded tile.
+        # `predict` and validation raise these caps on a crowded tile.
         rpn=dict(nms_pre=2000, max_per_img=2000, **proposals),
         rcnn=dict(score_thr=0.01, nms=dict(type="nms", iou_threshold=0.5), max_per_img=-1),
     ),

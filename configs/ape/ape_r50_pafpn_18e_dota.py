@@ -1,5 +1,5 @@
-# The paper's DOTA-v1.0 recipe, for one GPU. It gives no length: 18 epochs puts its drops, at 2/3
-# and 8/9, on whole epochs.
+# The paper's DOTA-v1.0 recipe, for one GPU. The paper does not say how long it trains. With 18
+# epochs, its learning-rate drops at 2/3 and 8/9 of the run fall on whole epochs.
 _base_ = ["../_base_/ape_model.py", "../_base_/dota.py", "../_base_/runtime.py"]
 
 tiles = _base_.train_dataloader.dataset
@@ -15,7 +15,7 @@ optim_wrapper = dict(
     optimizer=dict(type="SGD", lr=0.00125, momentum=0.9, weight_decay=1e-4),
     clip_grad=dict(max_norm=35),
 )
-# The rate is for one image a step, and grows with the batch.
+# The learning rate is for a batch of one image, and is scaled to the batch in use.
 auto_scale_lr = dict(enable=True, base_batch_size=1)
 param_scheduler = [
     dict(type="LinearLR", start_factor=1 / 3, by_epoch=False, end=500),

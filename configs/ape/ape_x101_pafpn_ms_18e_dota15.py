@@ -1,5 +1,5 @@
-# The paper's winning entry for DOTA-v1.5, which is three of these. docs/guides/leaderboard.md
-# has the command. The paper does not name its scales; these are the usual ones for DOTA.
+# The paper's winning entry for DOTA-v1.5 is an ensemble of three of these models; see
+# docs/guides/leaderboard.md. The paper does not name its scales; these are DOTA's usual ones.
 _base_ = "ape_r50_pafpn_18e_dota.py"
 
 classes = (*_base_.classes, "container-crane")
@@ -14,7 +14,7 @@ model = dict(
     ),
     roi_head=dict(num_classes=len(classes)),
 )
-# This version's score counts difficult objects, so they are learnt.
+# DOTA-v1.5's score counts difficult objects, so they are used in training.
 train_dataloader = dict(
     dataset=dict(dataset=dict(classes=classes, scales=(0.5, 1.0, 1.5), ignore_difficult=False))
 )

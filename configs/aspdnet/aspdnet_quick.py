@@ -2,7 +2,7 @@
 _base_ = ["../_base_/resnet50.py", "../_base_/quick.py"]
 
 _base_.backbone.update(out_indices=(1, 2), frozen_stages=1)
-# Views that are mostly on objects would teach that objects are commoner than they are.
+# If most crops were placed on objects, the model would learn to overcount.
 _base_.train_dataloader.dataset.pipeline[1].update(object_prob=0.3, any_angle_prob=0.5)
 
 task = "density"
@@ -23,7 +23,7 @@ model = dict(
 )
 val_evaluator = test_evaluator = dict(type="CountMetric")
 train_cfg = dict(max_iters=1500)
-# At the common rate the offsets run away, and the last layer is slow to leave its start.
+# At the base learning rate the deformable offsets diverge, and the last layer learns too slowly.
 rates = dict(conv_offset=dict(lr_mult=0.05), conv_density=dict(lr_mult=10))
 optim_wrapper = dict(
     optimizer=dict(type="MuonAdamW", lr=1.5e-3), paramwise_cfg=dict(custom_keys=rates)

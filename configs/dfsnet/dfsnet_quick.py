@@ -16,6 +16,6 @@ model = dict(
     # At the paper's 0.1, ships moored side by side suppress each other.
     test_cfg=dict(score_thr=0.03, nms=dict(iou_threshold=0.3)),
 )
-# At the common rate the offsets run away.
+# At the base learning rate the deformable offsets diverge.
 optim_wrapper = dict(paramwise_cfg=dict(custom_keys=dict(conv_offset=dict(lr_mult=0.05))))
 train_cfg = dict(max_iters=2800)

@@ -10,7 +10,7 @@ optim_wrapper = dict(
     optimizer=dict(type="SGD", lr=0.01, momentum=0.9, weight_decay=1e-4),
     clip_grad=dict(max_norm=35),
 )
-# The rate is for 16 images a step, as on four GPUs, and follows the batch in use.
+# The learning rate is for a batch of 16, as on four GPUs, and is scaled to the batch in use.
 auto_scale_lr = dict(enable=True, base_batch_size=16)
 param_scheduler = [
     dict(type="LinearLR", start_factor=1 / 3, by_epoch=False, end=500),

@@ -1,11 +1,11 @@
-# Points in, points out: rs-plugins train configs/fast/points_quick.py --data DIR
-# Each point is learnt as a square, by the fast detector.
+# Detecting points: rs-plugins train configs/fast/points_quick.py --data DIR
+# The fast detector is trained on a square round each point, and predicts the squares' centres.
 _base_ = "fast_quick.py"
 
 task = "points"
-# A point does not say where its object ends, so there is nothing to cut out and paste.
+# A point does not say where its object ends, so copy-paste is removed.
 del _base_.train_dataloader.dataset.pipeline[2]
-# Resampling blurs the texture that tells one crown from the next.
+# Resampling blurs the texture that tells one tree crown from the next.
 _base_.train_dataloader.dataset.pipeline[1].update(any_angle_prob=0, zoom_prob=0.2)
 model = dict(test_cfg=dict(nms=dict(iou_threshold=0.15)))
 train_cfg = dict(max_iters=5000)

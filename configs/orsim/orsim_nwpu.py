@@ -2,7 +2,7 @@
 custom_imports = dict(imports=["rs_plugins"])
 default_scope = "mmdet"
 
-# Each gets a detector of its own. None stands for all that the labels hold.
+# Each class gets a detector of its own. None means every class in the labels.
 classes = "airplane"
 model = dict(
     type="ORSIm", num_classes=1, window=80, object_size=60, rings=5, half_width=8, trees=2048

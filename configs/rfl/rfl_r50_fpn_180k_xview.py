@@ -44,7 +44,7 @@ train_cfg = dict(type="IterBasedTrainLoop", max_iters=180_000, val_interval=30_0
 optim_wrapper = dict(
     type="OptimWrapper", optimizer=dict(type="SGD", lr=0.005, momentum=0.9, weight_decay=1e-4)
 )
-# The paper's rate is for two GPUs, on each of which Detectron puts two images.
+# The paper's learning rate is for two GPUs, on each of which Detectron puts two images.
 auto_scale_lr = dict(enable=True, base_batch_size=4)
 param_scheduler = [
     dict(type="LinearLR", start_factor=1 / 3, by_epoch=False, end=500),

@@ -1,4 +1,4 @@
-// Boosted trees of depth 3 on every window of a map of bytes. A window is left as soon as its
+// Boosted trees of depth 3 on every window of a uint8 map. A window is rejected as soon as its
 // running sum falls too low, which most do within a few dozen trees.
 #include "runtime.h"
 
@@ -9,15 +9,15 @@ constexpr int kNodes = 7, kLeaves = 8;
 
 }  // namespace
 
-// `offsets` are each node's feature, in bytes from the window's first. Children of node n are
-// 2n + 1 and, above the threshold, 2n + 2. A window that was left gets minus infinity.
+// `offsets` locate each node's feature, in bytes from the start of the window. Node n's child is
+// 2n + 2 above its threshold, and otherwise 2n + 1. A rejected window gets minus infinity.
 RS_KERNEL rs_cpu_soft_cascade(const Launch* launch, int64_t /* dtype */, const uint8_t* features,
                               int64_t row_bytes, int64_t cell_bytes, const int64_t* offsets,
                               const uint8_t* thresholds, const float* leaves, int64_t trees, double rejection,
                               int64_t rows, int64_t columns, float* scores) {
   return reporting_failure([&] {
     in_parallel(*launch, rows, 1, [&](int64_t row, int64_t) {
-      // Tree by tree over the row's survivors: their reads do not wait for each other.
+      // The windows are the inner loop, because their memory reads are independent and can overlap.
       std::vector<int32_t> alive(columns);
       for (int64_t column = 0; column < columns; ++column) alive[column] = int32_t(column);
       float* const sums = scores + row * columns;

@@ -128,7 +128,7 @@ RS_INLINE void gather(const Corners<S> corners, const Taps<T> taps, int64_t chan
   for_each_channel(0, channels, [=](int, int64_t i) { out[i] = S(corners.blend(taps.weight, i)); });
 }
 
-// The same running sums at every vector width, so that the order of additions never changes.
+// The number of partial sums is fixed, so the order of additions is the same at every vector width.
 template <class S, class T>
 RS_INLINE void offset_gradient(const Corners<S> corners, const Sample<T> sample, const S* __restrict upstream,
                                int64_t channels, T* out) {
@@ -189,8 +189,8 @@ RS_KERNEL rs_cpu_deform_columns(const Launch* launch, int64_t dtype, const Defor
   });
 }
 
-// `columns` arrives holding their gradient, and leaves holding the samples, which the weight's
-// gradient needs. `by_map` is added to. `by_offsets` is null when `offsets` is.
+// On entry `columns` holds the columns' gradient. On return it holds the samples, which the weight's
+// gradient needs. The map's gradient is added to `by_map`. `by_offsets` is null when `offsets` is.
 RS_KERNEL rs_cpu_deform_columns_backward(const Launch* launch, int64_t dtype, const DeformSettings* settings,
                                          const void* map, const void* boxes, const void* offsets,
                                          void* columns, void* by_map, void* by_offsets) {

@@ -4,7 +4,7 @@
 namespace rs {
 namespace {
 
-// Moves a value that threads share towards `value` while better(value, current) holds.
+// An atomic maximum or minimum: stores `value` if better(value, current) holds.
 template <class V, class Better>
 RS_INLINE void improve(V* shared, V value, Better better) {
   V current;

@@ -3,9 +3,9 @@
 namespace rs {
 namespace {
 
-// Greedy NMS takes rows by score, which is one thread jumping all over memory. So for a batch of
-// the best undecided rows, what each would suppress is found first, in parallel and in the tree's
-// own order. Going through the batch by score is then only bookkeeping, and the result is the same.
+// Greedy NMS visits rows by score, which is serial and jumps all over memory. So we take a batch of
+// the best undecided rows, and first find the rows that each would suppress (its victims), in
+// parallel and in the tree's order. The serial pass is then only bookkeeping, with the same result.
 template <class Measure>
 class Suppression {
  public:
@@ -33,7 +33,8 @@ class Suppression {
           batch_.push_back({int32_t(row), slot_of_[row], nullptr, 0});
       }
       if (batch_.size() > kRange) look_ahead();
-      // Looking ahead is wasted on a row that its own batch suppresses.
+      // The look-ahead is wasted on rows that their own batch suppresses, so the batch grows only
+      // while most of its rows are kept.
       const bool paid_off = 4 * settle(keep) >= 3 * batch_.size();
       batch_size =
           clamp(paid_off ? 2 * batch_size : batch_size / 2, kRange, std::max(kRange, size_t(count / 8)));

@@ -80,7 +80,7 @@ void in_parallel_vectorised(const Launch& launch, int64_t count, int64_t grain, 
               [&](int64_t begin, int64_t end) { vectorised(launch, [&] { body(begin, end); }); });
 }
 
-// Touching fresh memory 4 kB at a time costs more than most of these kernels do.
+// Page faults on fresh memory, 4 kB at a time, would cost more than most of these kernels do.
 inline void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] size_t bytes) {
 #ifdef MADV_HUGEPAGE
   constexpr uintptr_t kHugePage = 2 << 20;
@@ -90,7 +90,7 @@ inline void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] size
 #endif
 }
 
-// Uninitialised, unlike a vector: the threads that fill it are the first to touch it.
+// Unlike a vector this is not zeroed, so its page faults are spread over the threads that fill it.
 template <class T>
 std::unique_ptr<T[]> scratch(int64_t count) {
   std::unique_ptr<T[]> buffer(new T[count]);

@@ -1,4 +1,4 @@
-// Shapes packed sixteen to a group, neighbours together, under a tree of enclosing boxes.
+// A bounding volume hierarchy with sixteen children to a node and sixteen nearby shapes to a leaf.
 // A query tests sixteen boxes at once on the way down and scores sixteen shapes at once at the
 // bottom. One enormous shape widens only the few nodes above it.
 #pragma once
@@ -143,7 +143,7 @@ class ShapeTree {
     ShapeGroup<Shape> shapes;
   };
 
-  // Splitting on any of the four sides, not on centres, also parts large shapes from small ones.
+  // Splitting on any of the four sides, not on centres, also separates large shapes from small ones.
   static int most_spread_side(const Item* items, int64_t count) {
     float spread[4];
     for (int side = 0; side < 4; ++side) {

@@ -1,6 +1,6 @@
-// A few channels of one image, channels-last and in the accumulator's type. Four bilinear
-// weights then serve whole vectors, whatever layout and type the tensor has, and a thread that
-// owns a slab adds gradients to it without atomics.
+// A slab is a copy of a few channels of one image, channels-last and in the accumulator's type.
+// Bilinear sampling of it vectorises over the channels, whatever layout and type the tensor has,
+// and a thread that owns a slab can add gradients to it without atomics.
 #pragma once
 
 #include "runtime.h"

@@ -14,7 +14,7 @@ __global__ void deform_columns(DeformSettings settings, const S* map, const T* b
                                S* columns, T* by_map, T* by_offsets) {
   __shared__ Sample<T> samples[kSamplesPerBlock];
   __shared__ int64_t image_of[kSamplesPerBlock];
-  // One wider than a warp, which keeps the final sums off a single memory bank.
+  // Rows are padded by one, to avoid shared-memory bank conflicts in the final sums.
   __shared__ T partial[kBackward ? 2 * kSamplesPerBlock : 1][kWarp + 1];
   const int64_t taps = settings.kernel * settings.kernel, channels = settings.channels,
                 pixels = settings.height * settings.width;

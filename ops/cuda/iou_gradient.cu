@@ -5,7 +5,8 @@
 namespace rs {
 namespace {
 
-// In float64 on every card: a loss has a few thousand pairs, and nearly parallel edges are its usual case.
+// This always runs in float64. Nearly parallel edges, the usual case in a loss, need the precision,
+// and a few thousand pairs cost little.
 template <class S>
 __global__ void differentiate(const S* first, const S* second, const S* upstream, int64_t count, S* by_first,
                               S* by_second) {

@@ -4,7 +4,7 @@
 namespace rs {
 namespace {
 
-// Numbers that are not negative order as their bits do.
+// Non-negative floats have the same order as their bit patterns, so an integer atomicMax works.
 __device__ inline void raise_to(float* shared, float value) {
   atomicMax((unsigned*)shared, __float_as_uint(value));
 }

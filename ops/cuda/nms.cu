@@ -1,5 +1,5 @@
-// Greedy NMS, a chunk of rows at a time: settle the chunk from its bit matrix, then strike out
-// every later row that one of its survivors covers. Memory is fixed and the host never waits.
+// Greedy NMS, a chunk of rows at a time: run NMS within the chunk from its bit matrix, then suppress
+// every later row that overlaps one that was kept. Memory is fixed, and the host never synchronises.
 #include "scorer.h"
 
 namespace rs {
@@ -88,7 +88,7 @@ __global__ void settle_chunk(bool* keep, int size, Workspace* workspace) {
   if (me == 0) workspace->survivor_count = survivors;
 }
 
-// A block sets kBlock later rows against kBlock of the chunk's survivors.
+// A block compares kBlock later rows with kBlock of the rows that the chunk kept.
 template <class Score, class S>
 __global__ void strike_later_rows(Problem<S> problem, int64_t start) {
   __shared__ typename Score::Entry tile[kBlock];

@@ -7,7 +7,7 @@ namespace {
 // A thread takes this many channels of one bin, so that each position is worked out once for all.
 constexpr int kChannelsPerThread = 4;
 
-// Backward, `map` is the zeroed gradient in the accumulator's type.
+// In the backward pass, `map` is the zeroed gradient in the accumulator's type.
 template <bool kBackward, class Map, class Pooled, class T>
 __global__ void roi_align(RoiAlignSettings settings, int blocks_per_roi, Map* map, const T* rois,
                           Pooled* pooled) {
