@@ -1,4 +1,4 @@
-"""Moving each box that NMS kept to the mean of those that agree with it."""
+"""Box voting, weighted box fusion, and the postprocessing of a detector's candidate boxes."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -6,41 +6,83 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rs_plugins.geometry.objects import Objects
+from rs_plugins.geometry.objects import Objects, part_indices
 from rs_plugins.geometry.overlap import best_matches, nms
 from rs_plugins.geometry.shapes import clockwise_corners, signed_areas
 
+FUSION_IOU = 0.5
+
 
 def box_voting(
-    quads: np.ndarray, scores: np.ndarray, labels: np.ndarray, kept: np.ndarray, least_iou: float
+    quads: np.ndarray, scores: np.ndarray, labels: np.ndarray, kept: np.ndarray, min_iou: float
 ) -> np.ndarray:
-    """The ``kept`` rows of ``quads``, with the votes of all that overlap them by so much."""
-    cluster, iou = nms_clusters(quads, labels, kept)
-    voters = iou >= least_iou
-    return weighted_mean_boxes(quads[voters], scores[voters] ** 2, cluster[voters], quads[kept])
+    """Refine the rows that NMS ``kept`` by box voting (Gidaris and Komodakis 2015).
+
+    Each becomes the mean of the boxes of its class that overlap it by ``min_iou`` or more. Unlike
+    in the paper, a box votes only for the kept box that it overlaps most, with its squared score.
+    """
+    cluster, iou = _clusters(quads, labels, kept)
+    near = iou >= min_iou
+    return _weighted_means(quads[near], scores[near] ** 2, cluster[near], quads[kept])
 
 
-def nms_clusters(
-    quads: np.ndarray, labels: np.ndarray, leaders: np.ndarray
+def weighted_box_fusion(by_model: Sequence[Objects]) -> Objects:
+    """Combine several models' detections by weighted box fusion (Solovyev et al. 2021).
+
+    Overlapping boxes of a class become their mean, weighted by score. Unlike in the paper, they
+    are quadrilaterals, and are clustered round the boxes that NMS keeps, not round a running mean.
+    The fused score is the mean of each model's best score in the cluster, or 0 if it has none.
+    """
+    if len(by_model) == 1:
+        return by_model[0]
+    fused, scores = _fuse(by_model)
+    return replace(fused, scores=scores.mean(axis=1)).best_first()
+
+
+def fuse_views(by_scale: Sequence[Sequence[Objects]]) -> Objects:
+    """Weighted box fusion for test-time augmentation. The first view is the unaugmented one.
+
+    An object is too large or too small for some views, so its score is the mean of the higher half
+    of their scores. It never falls below the first view's, to which the thresholds were fitted.
+    """
+    views = [view for of_scale in by_scale for view in of_scale]
+    if len(views) == 1:
+        return views[0]
+    fused, scores = _fuse(views)
+    higher_half = np.sort(scores, axis=1)[:, (len(views) - 1) // 2 :]
+    return replace(fused, scores=np.maximum(scores[:, 0], higher_half.mean(axis=1)))
+
+
+def _fuse(parts: Sequence[Objects]) -> tuple[Objects, np.ndarray]:
+    """The fused boxes, and a ``(boxes, parts)`` array of each part's best score for each."""
+    boxes = Objects.joined(parts)
+    kept = nms(boxes.quads, boxes.scores, FUSION_IOU, boxes.labels)
+    cluster, _ = _clusters(boxes.quads, boxes.labels, kept)
+    fused = _weighted_means(boxes.quads, boxes.scores, cluster, boxes.quads[kept])
+    scores = np.zeros((len(kept), len(parts)))
+    np.maximum.at(scores, (cluster, part_indices(parts)), boxes.scores)
+    return Objects.of(fused, boxes.labels[kept]), scores
+
+
+def _clusters(
+    quads: np.ndarray, labels: np.ndarray, kept: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """For each row, which of the ``leaders`` of its class it overlaps most, and their IoU."""
-    cluster, iou = best_matches(quads, labels, quads[leaders], labels[leaders])
+    """For each box, the index into ``kept`` of its best match in its class, and their IoU."""
+    cluster, iou = best_matches(quads, labels, quads[kept], labels[kept])
     # A box with no area overlaps nothing, not even itself.
-    cluster[leaders], iou[leaders] = np.arange(len(leaders)), 1
+    cluster[kept], iou[kept] = np.arange(len(kept)), 1
     return cluster, iou
 
 
-def weighted_mean_boxes(
-    quads: np.ndarray, weights: np.ndarray, cluster: np.ndarray, leaders: np.ndarray
+def _weighted_means(
+    quads: np.ndarray, weights: np.ndarray, cluster: np.ndarray, kept_quads: np.ndarray
 ) -> np.ndarray:
-    """Each party's mean quadrilateral. ``leaders`` holds one of each party's."""
-    points, targets = (
-        clockwise_corners(each.reshape(-1, 4, 2).astype(float)) for each in (quads, leaders)
-    )
-    # Corners are averaged, each with the leader's nearest: unlike angles, they do not wrap round.
+    """The weighted mean quadrilateral of each cluster. ``kept_quads`` has one member of each."""
+    points = clockwise_corners(quads.reshape(-1, 4, 2).astype(float))
+    reference = clockwise_corners(kept_quads.reshape(-1, 4, 2).astype(float))[cluster]
+    # Angles wrap round, so corners are averaged instead, in the order that best fits the kept box.
     misfit = [
-        np.square(np.roll(points, -turn, axis=1) - targets[cluster]).sum(axis=(1, 2))
-        for turn in range(4)
+        np.square(np.roll(points, -turn, axis=1) - reference).sum(axis=(1, 2)) for turn in range(4)
     ]
     corners = (np.argmin(misfit, axis=0)[:, None] + np.arange(4)) % 4
     points = np.take_along_axis(points, corners[..., None], axis=1)
@@ -50,51 +92,11 @@ def weighted_mean_boxes(
         return np.bincount(cluster, weights * values) / np.bincount(cluster, weights)
 
     fused = np.stack([mean(column) for column in points.reshape(-1, 8).T], axis=1).reshape(-1, 4, 2)
-    # The mean of squares at different angles is smaller than any of them.
+    # The mean of squares at different angles is smaller than any of them, so restore the mean area.
     area, wanted = signed_areas(fused), mean(signed_areas(points))
     growth = np.sqrt(np.divide(wanted, area, out=np.ones_like(area), where=area > 1e-9))
     centres = fused.mean(axis=1, keepdims=True)
     return (centres + (fused - centres) * growth[:, None, None]).reshape(-1, 8)
-
-
-VOTE_IOU = 0.5
-
-
-def weighted_box_fusion(voters: Sequence[Objects]) -> Objects:
-    """Boxes of a class that overlap by over a half become their mean, weighted by score.
-
-    The score is the mean over all voters, so what few of them found sinks.
-    """
-    if len(voters) == 1:
-        return voters[0]
-    fused, support = _fused(voters)
-    return replace(fused, scores=support.mean(axis=1)).best_first()
-
-
-def fuse_views(by_scale: Sequence[Sequence[Objects]]) -> Objects:
-    """One model's views of a scene, the plainest first. Scores keep the scale of one view's.
-
-    An object is too large or too small for some views, so the surer half of them give its score.
-    They cannot lower what the plainest view says, since the thresholds were fitted to that.
-    """
-    voters = [view for views in by_scale for view in views]
-    if len(voters) == 1:
-        return voters[0]
-    fused, support = _fused(voters)
-    surer = np.sort(support, axis=1)[:, (len(voters) - 1) // 2 :].mean(axis=1)
-    return replace(fused, scores=np.maximum(support[:, 0], surer))
-
-
-def _fused(voters: Sequence[Objects]) -> tuple[Objects, np.ndarray]:
-    """The mean boxes, and ``(boxes, voters)``: the score that each voter gave each."""
-    ballots = Objects.joined(voters)
-    voter_of = np.repeat(np.arange(len(voters)), [len(each) for each in voters])
-    leaders = nms(ballots.quads, ballots.scores, VOTE_IOU, ballots.labels)
-    cluster, _ = nms_clusters(ballots.quads, ballots.labels, leaders)
-    fused = weighted_mean_boxes(ballots.quads, ballots.scores, cluster, ballots.quads[leaders])
-    support = np.zeros((len(leaders), len(voters)))
-    np.maximum.at(support, (cluster, voter_of), ballots.scores)
-    return Objects.of(fused, ballots.labels[leaders]), support
 
 
 class Postprocessing(NamedTuple):
@@ -107,7 +109,7 @@ class Postprocessing(NamedTuple):
 
     @classmethod
     def of(cls, test_cfg: Mapping[str, Any] | None, *defaults: float) -> "Postprocessing":
-        """From a head's ``test_cfg``. ``defaults`` replace the score and the IoU that it omits."""
+        """Read a head's ``test_cfg``. ``defaults`` are the score and the IoU, if it omits them."""
         settings, usual = test_cfg or {}, cls(*defaults)
         iou = settings.get("nms", {}).get("iou_threshold", usual.nms_iou)
         return cls(settings.get("score_thr", usual.min_score), iou, settings.get("vote_iou"))

@@ -1,4 +1,4 @@
-"""The one record in which labels and detections travel."""
+"""``Objects``: the arrays that hold one image's labels or detections."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -9,10 +9,10 @@ from numpy.typing import ArrayLike
 
 from rs_plugins.geometry.shapes import UNIT_CORNERS, clockwise_corners, signed_areas, upright_quads
 
-_NAMES = "quads", "labels", "scores", "difficult"
-# The label of a region proposal, where a runner is asked to report those too.
+_COLUMNS = "quads", "labels", "scores", "difficult"
+# The label that marks a region proposal, when a runner reports those beside its detections.
 PROPOSAL = -1
-Kind = TypeVar("Kind", bound="Objects")
+SameType = TypeVar("SameType", bound="Objects")
 
 
 @dataclass(frozen=True)
@@ -24,9 +24,9 @@ class Objects:
     labels: np.ndarray
     """``(N,)`` indices into a list of class names."""
     scores: np.ndarray
-    """``(N,)`` confidences; 1 for a label."""
+    """``(N,)`` confidences, which are 1 for ground truth."""
     difficult: np.ndarray
-    """``(N,)`` flags."""
+    """``(N,)`` DOTA's difficult flags."""
 
     @classmethod
     def of(
@@ -36,7 +36,7 @@ class Objects:
         scores: ArrayLike = 1.0,
         difficult: ArrayLike = False,
     ) -> "Objects":
-        """Build the record from anything array-like. A single value stands for every row."""
+        """Build the record from anything array-like. A single value applies to every row."""
         corners = np.asarray(quads, np.float64).reshape(-1, 8)
         columns = ((labels, np.int64), (scores, np.float64), (difficult, np.bool_))
         return cls(corners, *(np.full(len(corners), values, dtype) for values, dtype in columns))
@@ -45,18 +45,18 @@ class Objects:
     def joined(parts: Sequence["Objects"]) -> "Objects":
         parts = parts or [Objects.of()]
         return Objects(
-            *(np.concatenate([getattr(each, name) for each in parts]) for name in _NAMES)
+            *(np.concatenate([getattr(each, name) for each in parts]) for name in _COLUMNS)
         )
 
     @property
     def columns(self) -> dict[str, np.ndarray]:
-        return {name: getattr(self, name) for name in _NAMES}
+        return {name: getattr(self, name) for name in _COLUMNS}
 
     def __len__(self) -> int:
         return len(self.quads)
 
-    def __getitem__(self: Kind, rows: np.ndarray | slice) -> Kind:
-        return replace(self, **{name: getattr(self, name)[rows] for name in _NAMES})
+    def __getitem__(self: SameType, rows: np.ndarray | slice) -> SameType:
+        return replace(self, **{name: getattr(self, name)[rows] for name in _COLUMNS})
 
     @property
     def points(self) -> np.ndarray:
@@ -79,7 +79,7 @@ class Objects:
 
     @property
     def are_points(self) -> bool:
-        """Labels for counting, with no extent."""
+        """Whether there are objects and all have zero size, as point labels for counting do."""
         return bool(len(self)) and bool((self.points == self.points[:, :1]).all())
 
     def at(self, corners: np.ndarray) -> "Objects":
@@ -93,16 +93,15 @@ class Objects:
         return self.at(self.points * np.asarray(factors))
 
     def upright(self) -> "Objects":
-        """The horizontal box round each."""
+        """Replace each object with its horizontal bounding box."""
         return self.at(upright_quads(self.bounds))
 
     def axis_aligned(self) -> "Objects":
-        """Each turned about its centre to the nearer axis. Unlike ``upright``, it does not grow."""
+        """Rotate each box about its centre to the nearer axis, keeping its sides' lengths."""
         points = clockwise_corners(self.points)
         axes = (points[:, [1, 3]] - points[:, [0, 0]] + points[:, [2, 2]] - points[:, [3, 1]]) / 2
-        first_is_level = np.abs(axes[:, 0, 0] * axes[:, 1, 1]) >= np.abs(
-            axes[:, 0, 1] * axes[:, 1, 0]
-        )
+        x, y = np.abs(axes).T
+        first_is_level = x[0] * y[1] >= y[0] * x[1]
         sides = np.linalg.norm(axes, axis=2)
         halves = np.where(first_is_level[:, None], sides, sides[:, ::-1]) / 2
         return self.at(upright_quads(np.hstack([self.centres - halves, self.centres + halves])))
@@ -115,7 +114,7 @@ class Objects:
 
     @property
     def ranking(self) -> np.ndarray:
-        """The rows in falling order of score. Ties keep their order."""
+        """The row indices in descending order of score. Ties keep their order."""
         return np.argsort(-self.scores, kind="stable")
 
     def best_first(self) -> "Objects":
@@ -125,7 +124,7 @@ class Objects:
         return np.bincount(self.labels, minlength=class_count)
 
     def grouped(self, groups: np.ndarray, count: int) -> list["Objects"]:
-        """One record for each group from 0 to ``count``, with its rows in their order."""
+        """Split the rows by their group, which is from 0 to ``count - 1``, keeping their order."""
         ordered = self[np.argsort(groups, kind="stable")]
         ends = np.bincount(groups, minlength=count).cumsum().tolist()
         return [ordered[start:end] for start, end in zip([0, *ends], ends, strict=False)]
@@ -133,6 +132,10 @@ class Objects:
     def relabelled(self, old: Sequence[str], new: Sequence[str]) -> "Objects":
         """The same objects, with labels that index ``new`` instead of ``old``."""
         index_of = {name: index for index, name in enumerate(new)}
-        return replace(
-            self, labels=np.array([index_of[name] for name in old], np.int64)[self.labels]
-        )
+        new_labels = np.array([index_of[name] for name in old], np.int64)
+        return replace(self, labels=new_labels[self.labels])
+
+
+def part_indices(parts: Sequence[Objects]) -> np.ndarray:
+    """For each row of ``Objects.joined(parts)``, the index of the part that it came from."""
+    return np.repeat(np.arange(len(parts)), [len(part) for part in parts])

@@ -1,4 +1,4 @@
-"""Overlap, NMS and matching of quadrilaterals, by the CPU's kernels."""
+"""IoU, non-maximum suppression (NMS) and matching on numpy arrays, by the CPU kernels."""
 
 import ctypes
 import enum
@@ -21,7 +21,7 @@ class Geometry(enum.IntEnum):
 
 
 class Divisor(enum.IntEnum):
-    """What the shared area is divided by."""
+    """What the area of the intersection is divided by: the union for IoU, or one shape's area."""
 
     UNION = 0
     FIRST = 1
@@ -29,19 +29,13 @@ class Divisor(enum.IntEnum):
 
 
 class MatchAddresses(ctypes.Structure):
-    _fields_ = tuple(
-        (name, ctypes.c_void_p)
-        for name in (
-            "prior_overlap",
-            "prior_object",
-            "object_overlap",
-            "object_prior",
-            "claimed_by",
-        )
-    )
+    """The output buffers of the ``match`` kernel."""
+
+    _names = "prior_overlap", "prior_object", "object_overlap", "object_prior", "claimed_by"
+    _fields_ = tuple((name, ctypes.c_void_p) for name in _names)
 
 
-def _dense(rows: np.ndarray) -> np.ndarray:
+def _contiguous(rows: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(rows, np.float64)
 
 
@@ -52,27 +46,27 @@ def _run(kernel: str, *arguments: np.ndarray | ctypes.Structure | float) -> None
 
 
 def overlaps(first: np.ndarray, second: np.ndarray, divisor: Divisor = Divisor.UNION) -> np.ndarray:
-    """Of two ``(N, 8)`` arrays, row by row."""
+    """The overlap of each of the ``(N, 8)`` quadrilaterals with the same row of ``second``."""
     if first.shape != second.shape or first.shape[1:] != (8,):
         raise ValueError(f"The shapes {first.shape} and {second.shape} are not both (N, 8).")
     out, rows = np.empty(len(first)), len(first)
     if rows:
         measure = Geometry.QUADRILATERAL, divisor, True
-        _run("overlaps", *measure, _dense(first), rows, _dense(second), rows, out)
+        _run("overlaps", *measure, _contiguous(first), rows, _contiguous(second), rows, out)
     return out
 
 
 def nms(
     shapes: np.ndarray, scores: np.ndarray, iou_threshold: float, groups: np.ndarray | None = None
 ) -> np.ndarray:
-    """The rows that NMS keeps within each group, best first, of quadrilaterals or rotated boxes."""
+    """The rows that NMS keeps in each group, best first. Shapes are ``(N, 8)`` or ``(N, 5)``."""
     geometry = {8: Geometry.QUADRILATERAL, 5: Geometry.ROTATED}[shapes.shape[1]]
     groups = np.zeros(len(shapes), np.int64) if groups is None else groups.astype(np.int64)
     best_first = np.argsort(-scores, kind="stable")
     by_group = best_first[np.argsort(groups[best_first], kind="stable")]
     keep, kept = np.ones(len(shapes), bool), np.empty(len(shapes), bool)
     if len(shapes):
-        ranked = _dense(shapes[by_group]), groups[by_group], len(shapes)
+        ranked = _contiguous(shapes[by_group]), groups[by_group], len(shapes)
         _run("nms", geometry, *ranked, float(iou_threshold), 0, keep)
     kept[by_group] = keep
     return best_first[kept[best_first]]
@@ -81,29 +75,29 @@ def nms(
 def best_matches(
     first: np.ndarray, first_groups: np.ndarray, second: np.ndarray, second_groups: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """For each of ``first``, the row of ``second`` that it overlaps most, or -1, and the IoU."""
+    """For each of ``first``, its best match in its group of ``second`` (or -1), and the IoU."""
     if not len(first) or not len(second):
         return np.full(len(first), -1), np.zeros(len(first))
     # Each group moves to its own cell of a grid, so that groups cannot touch.
     groups, cells = np.unique(np.concatenate([first_groups, second_groups]), return_inverse=True)
-    quads = _dense(np.concatenate([first, second]))
+    quads = _contiguous(np.concatenate([first, second]))
     side = 2 * math.ceil(np.abs(quads[np.isfinite(quads)]).max(initial=0) + 1)
     quads += np.tile(np.stack(np.divmod(cells, math.isqrt(len(groups)) + 1), axis=1), 4) * side
-    best, partners = np.zeros(len(first)), np.zeros(len(first), np.int64)
+    best, nearest = np.zeros(len(first)), np.zeros(len(first), np.int64)
     others_best = np.zeros(len(second))
-    out = MatchAddresses(*(each.ctypes.data for each in (best, partners, others_best)))
+    out = MatchAddresses(*(each.ctypes.data for each in (best, nearest, others_best)))
     rows = quads[: len(first)], len(first), quads[len(first) :], len(second)
     _run("match", Geometry.QUADRILATERAL, Divisor.UNION, *rows, math.inf, out)
-    # Measured again where they really are, since moving them rounded their corners.
+    # The shift rounded the corners, so the IoU is measured again at the true positions.
     touching, iou = best > 0, np.zeros(len(first))
-    iou[touching] = overlaps(first[touching], second[partners[touching]])
-    return np.where(touching, partners, -1), iou
+    iou[touching] = overlaps(first[touching], second[nearest[touching]])
+    return np.where(touching, nearest, -1), iou
 
 
 def connected_groups(count: int, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """A number from 0 for each of ``count`` things, the same for each pair that is linked.
+    """Number the connected components of ``count`` nodes, with edges ``first[i]``-``second[i]``.
 
-    scipy has this, but takes longer to import than a scene takes to join.
+    scipy has this, but importing it takes longer than merging the tiles of a scene.
     """
     group = np.arange(count)
     while (group[first] != group[second]).any():

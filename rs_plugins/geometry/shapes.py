@@ -1,4 +1,4 @@
-"""The little plane geometry that reading and writing shapes needs."""
+"""Plane geometry of quadrilaterals and rotated boxes."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,7 +12,7 @@ UNIT_CORNERS = ((-0.5, -0.5), (0.5, -0.5), (0.5, 0.5), (-0.5, 0.5))
 
 
 def upright_quads(bounds: ArrayLike) -> np.ndarray:
-    """``(N, 8)`` from rows of left, top, right, bottom."""
+    """The ``(N, 8)`` corners of horizontal boxes, from rows of left, top, right, bottom."""
     return np.asarray(bounds, np.float64).reshape(-1, 4)[:, [0, 1, 2, 1, 2, 3, 0, 3]]
 
 
@@ -22,8 +22,11 @@ def box_corners(x: float, y: float, width: float, height: float, angle: float) -
 
 
 def smallest_rectangles(outlines: Sequence[Sequence[float]]) -> np.ndarray:
-    """``(N, 4, 2)``, clockwise on screen. Points on one line give a rectangle with no width."""
-    # A line is far quicker to build than many points, and has the same hull.
+    """The minimum-area rectangle of each flat x, y outline: ``(N, 4, 2)``, clockwise on screen.
+
+    Collinear points give a rectangle with no width.
+    """
+    # A LineString is far quicker to build than a MultiPoint, and has the same convex hull.
     lines = [[*outline, *outline[:2]] for outline in outlines]
     points = np.array([value for line in lines for value in line], np.float64).reshape(-1, 2)
     owners = np.repeat(np.arange(len(lines)), [len(line) // 2 for line in lines])
@@ -43,7 +46,7 @@ def _cross(first: Any, second: Any) -> Any:
 
 
 def signed_areas(points: Any) -> Any:
-    """Of ``(N, 4, 2)`` outlines; positive if they run clockwise on screen."""
+    """The areas of ``(N, 4, 2)`` outlines, positive for those that run clockwise on screen."""
     return _cross(points[:, 2] - points[:, 0], points[:, 3] - points[:, 1]) / 2
 
 
@@ -54,14 +57,14 @@ def _edges_cross(points: Any, a: int, b: int, c: int, d: int) -> Any:
     return (side(a, b, c) * side(a, b, d) < 0) & (side(c, d, a) * side(c, d, b) < 0)
 
 
-def cross_themselves(points: np.ndarray) -> np.ndarray:
+def self_intersects(points: np.ndarray) -> np.ndarray:
     return _edges_cross(points, 0, 1, 2, 3) | _edges_cross(points, 1, 2, 3, 0)
 
 
 def clockwise_corners(points: Any, where: Callable[..., Any] = np.where) -> Any:
-    """``(N, 4, 2)`` corners, clockwise on screen. An outline that crosses itself becomes its hull.
+    """Order ``(N, 4, 2)`` corners clockwise on screen, untangling self-intersecting outlines.
 
-    With ``torch.where`` it takes tensors.
+    To use it on tensors, pass ``torch.where``.
     """
     points = where(_edges_cross(points, 0, 1, 2, 3)[:, None, None], points[:, [0, 2, 1, 3]], points)
     points = where(_edges_cross(points, 1, 2, 3, 0)[:, None, None], points[:, [0, 1, 3, 2]], points)
@@ -69,7 +72,7 @@ def clockwise_corners(points: Any, where: Callable[..., Any] = np.where) -> Any:
 
 
 def lengths_and_widths(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The means of opposite sides, the longer first."""
+    """The long and the short side of each quadrilateral, as means of its opposite edges."""
     edges = np.linalg.norm(points - np.roll(points, 1, axis=1), axis=2)
     sides = (edges[:, :2] + edges[:, 2:]) / 2
     return sides.max(axis=1), sides.min(axis=1)

@@ -1,1 +1,1 @@
-"""Official scoring protocols, on arrays."""
+"""Scoring detections and counts: official protocols, thresholds and error analysis."""

@@ -1,4 +1,4 @@
-"""The errors of counts."""
+"""The mean absolute error (MAE) and root mean square error (RMSE) of counts."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -30,7 +30,7 @@ class CountReport:
 
     @property
     def guessing(self) -> dict[str, float]:
-        """The errors of always saying these images' mean, which a counter must beat."""
+        """The errors of always predicting the mean count: the baseline that a counter must beat."""
         totals = self.labelled.sum(axis=1)
         return _errors(totals - totals.mean())
 
@@ -48,16 +48,11 @@ class CountReport:
         return dict(**self.total, by_class=self.by_class, guessing_the_mean=self.guessing)
 
     def table(self) -> list[list[str]]:
-        columns = (
-            [*self.labelled.sum(axis=0), self.labelled.sum()],
-            [*self.counted.sum(axis=0), self.counted.sum()],
-        )
-        rows = zip([*self.by_class.items(), ("all together", self.total)], *columns, strict=True)
-        return [
-            ["class", "MAE", "RMSE", "objects", "counted"],
-            *(
-                [name, f"{each['MAE']:.3f}", f"{each['RMSE']:.3f}", f"{true:.0f}", f"{found:.1f}"]
-                for (name, each), true, found in rows
-            ),
-            ["guessing the mean", *(f"{value:.3f}" for value in self.guessing.values())],
-        ]
+        rows = [["class", "MAE", "RMSE", "objects", "counted"]]
+        errors = [*self.by_class.items(), ("all together", self.total)]
+        labelled = [*self.labelled.sum(axis=0), self.labelled.sum()]
+        counted = [*self.counted.sum(axis=0), self.counted.sum()]
+        for (name, each), true, found in zip(errors, labelled, counted, strict=True):
+            mae, rmse = each["MAE"], each["RMSE"]
+            rows.append([name, f"{mae:.3f}", f"{rmse:.3f}", f"{true:.0f}", f"{found:.1f}"])
+        return [*rows, ["guessing the mean", *(f"{each:.3f}" for each in self.guessing.values())]]

@@ -26,11 +26,14 @@ def score_folder(
     task: int | None = None,
     forget_unpredicted: bool = False,
 ) -> Report:
-    """By default the files decide the protocol and task. Task 1's files also serve for Task 2."""
+    """Score the files. By default their format decides the protocol and DOTA's task.
+
+    Task 1 files can also be scored as Task 2.
+    """
     findings = Findings()
-    found, task_of_files = (
-        read_folder(detections, task) if has_leaderboard_files(detections) else (None, 1)
-    )
+    found, task_of_files = None, 1
+    if has_leaderboard_files(detections):
+        found, task_of_files = read_folder(detections, task)
     protocol = protocol or ("xview" if found and not task_files(detections) else "dota-v1.0")
     rules = Protocol(protocol, iou_threshold, task or task_of_files, forget_unpredicted)
     dataset = read_dataset(labels, findings, need_images=False, protocol=protocol)
@@ -68,26 +71,22 @@ def score_folder(
 
 
 def _predictions(place: Path, dataset: Dataset, findings: Findings) -> Detections | None:
-    # Where two splits have an image of one name, it is val's.
+    # If two splits have an image of the same name, the one in val is used.
     scenes = [*dataset.scenes, *dataset.splits.get("val", ())]
     images = {scene.name: scene.image for scene in scenes}
-    if (
-        not any(images.values())
-        and (beside := dataset.root.absolute().with_name("images")).is_dir()
-    ):
-        images |= find_images([beside])
+    if not any(images.values()):
+        beside = dataset.root.absolute().with_name("images")
+        images |= find_images([beside]) if beside.is_dir() else {}
     return read_predictions(place, images, findings) if place.exists() else None
 
 
 def _scenes_to_score(dataset: Dataset, detected: set[str]) -> Sequence[LabelledImage]:
-    """Of a dataset with splits, those that the detections are on; ``val`` if it has them all."""
+    """The first split (``val`` first) that has every detected image, or else all that have any."""
     names = {split: {scene.name for scene in scenes} for split, scenes in dataset.splits.items()}
     if dataset.whole_scenes and detected <= dataset.whole_scenes.keys():
         return list(dataset.whole_scenes.values())
     for split in sorted(names, key=lambda split: split != "val"):
         if detected <= names[split]:
             return dataset.splits[split]
-    touched = [split for split in names if detected & names[split]]
-    return list(
-        {scene.name: scene for split in touched for scene in dataset.splits[split]}.values()
-    )
+    touched = [dataset.splits[split] for split in names if detected & names[split]]
+    return list({scene.name: scene for scenes in touched for scene in scenes}.values())

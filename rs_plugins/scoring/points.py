@@ -1,6 +1,6 @@
-"""Points against labelled points, matched one to one within a distance."""
+"""Scoring detected points against labelled points, matched one to one within a distance."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from rs_plugins.geometry.objects import Objects
 from rs_plugins.scoring.counting import CountReport
-from rs_plugins.scoring.report import Curve, Report
+from rs_plugins.scoring.report import Curve, Report, fit_thresholds
 
 
 def matched_points(found: np.ndarray, truth: np.ndarray, distance: float) -> np.ndarray:
@@ -19,26 +19,26 @@ def matched_points(found: np.ndarray, truth: np.ndarray, distance: float) -> np.
     """
     from scipy.spatial import KDTree
 
-    partners, holder = np.full(len(found), -1), dict[int, int]()
+    matches, point_of = np.full(len(found), -1), dict[int, int]()
     if not len(found) or not len(truth):
-        return partners
+        return matches
     near = KDTree(truth).query_ball_point(found, distance)
     for start in range(len(found)):
         came_from, pending = dict[int, tuple[int, int | None]](), [(start, None)]
-        while pending and partners[start] < 0:
+        while pending and matches[start] < 0:
             point, held = pending.pop()
-            for partner in near[point]:
-                if partner in came_from:
+            for label in near[point]:
+                if label in came_from:
                     continue
-                came_from[partner] = point, held
-                if partner in holder:
-                    pending.append((holder[partner], partner))
+                came_from[label] = point, held
+                if label in point_of:
+                    pending.append((point_of[label], label))
                     continue
-                while partner is not None:
-                    point, released = came_from[partner]
-                    holder[partner], partners[point], partner = point, partner, released
+                while label is not None:
+                    point, released = came_from[label]
+                    point_of[label], matches[point], label = point, label, released
                 break
-    return partners
+    return matches
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class PointReport(Report):
 
     @property
     def total(self) -> dict[str, float]:
-        """Of all classes together, each at its threshold."""
+        """Precision, recall and F1 of all classes together, each at its own threshold."""
         kept = [
             curve.correct[curve.scores >= self.thresholds.get(name, 0.5)]
             for name, curve in self.curves.items()
@@ -74,11 +74,9 @@ class PointReport(Report):
 
 
 def score_points(
-    images: Sequence[tuple[Objects, Objects, float]],
-    classes: Sequence[str],
-    thresholds: Mapping[str, float] | None = None,
+    images: Sequence[tuple[Objects, Objects, float]], classes: Sequence[str]
 ) -> PointReport:
-    """Each image has its detections, its labels, and the distance of a match in its pixels."""
+    """Score ``(detections, labels, greatest distance of a match in pixels)`` for each image."""
     curves = {}
     for label, name in enumerate(classes):
         scores, correct, objects = [np.empty(0)], [np.empty(0, bool)], 0
@@ -87,16 +85,13 @@ def score_points(
             scores.append(own.scores)
             correct.append(matched_points(own.centres, wanted.centres, distance) >= 0)
             objects += len(wanted)
-        order = np.argsort(-np.concatenate(scores), kind="stable")
         if objects:
-            curves[name] = Curve(
-                np.concatenate(scores)[order], np.concatenate(correct)[order], objects, False
-            )
-    chosen = dict(thresholds or Report(curves).thresholds)
-    least = np.array([chosen.get(name, 0.5) for name in classes])
-
-    counted = np.array(
-        [found[found.scores >= least[found.labels]].counts(len(classes)) for found, _, _ in images]
-    )
+            all_scores, is_correct = np.concatenate(scores), np.concatenate(correct)
+            order = np.argsort(-all_scores, kind="stable")
+            curves[name] = Curve(all_scores[order], is_correct[order], objects, eleven_points=False)
+    chosen = fit_thresholds(curves)
+    min_scores = np.array([chosen.get(name, 0.5) for name in classes])
+    confident = [found[found.scores >= min_scores[found.labels]] for found, _, _ in images]
+    counted = np.array([found.counts(len(classes)) for found in confident])
     labelled = np.array([truth.counts(len(classes)) for _, truth, _ in images])
     return PointReport(curves, given=chosen, counts=CountReport(list(classes), counted, labelled))

@@ -1,4 +1,4 @@
-"""DOTA's two tasks as its devkit computes them, and xView's protocol."""
+"""Average precision by the rules of DOTA's devkit (Tasks 1 and 2) and of xView's scorer."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ import numpy as np
 
 from rs_plugins.errors import InputError
 from rs_plugins.formats.labels import xview
-from rs_plugins.geometry.objects import Objects
+from rs_plugins.geometry.objects import Objects, part_indices
 from rs_plugins.geometry.overlap import best_matches
 from rs_plugins.geometry.shapes import upright_quads
 from rs_plugins.scoring.report import Curve, Report
@@ -18,12 +18,12 @@ PROTOCOLS = ("dota-v1.0", "dota-v1.5", "dota-v2.0", "xview")
 @dataclass(frozen=True)
 class Protocol:
     name: str = "dota-v1.0"
-    """From v1.5, difficult objects count. The devkit has no script for v2.0, which does too."""
+    """Difficult objects are ignored in v1.0 and count in v1.5. v2.0 is scored as v1.5 is."""
     iou_threshold: float = 0.5
     task: int = 1
-    """DOTA's: 1 for quadrilaterals, 2 for horizontal boxes."""
+    """DOTA's task: 1 for quadrilaterals, 2 for horizontal boxes."""
     forget_unpredicted: bool = False
-    """As xView's scorer does, count no objects on an image with no detection of their class."""
+    """Copy xView's scorer, which skips a class's objects on images with no detection of it."""
 
     def __post_init__(self) -> None:
         if self.name not in PROTOCOLS:
@@ -34,6 +34,7 @@ class Protocol:
             raise InputError("Only xView's scorer forgets objects. Use the protocol xview.")
 
     def shapes(self, found: Objects, truth: Objects) -> tuple[np.ndarray, np.ndarray]:
+        """The quadrilaterals whose IoU the protocol measures, for detections and for labels."""
         if self.name == "xview":
             return found.upright().quads, truth.upright().quads
         if self.task == 1:
@@ -49,11 +50,12 @@ class Protocol:
     def match(
         self, found: Objects, found_groups: np.ndarray, truth: Objects, truth_groups: np.ndarray
     ) -> np.ndarray:
-        """For each detection, the row of the label in its group that it has found, or -1."""
+        """For each detection, the row of the label that it matches in its group, or -1."""
         found_shapes, true_shapes = self.shapes(found, truth)
         nearest, iou = best_matches(found_shapes, found_groups, true_shapes, truth_groups)
         target, order = np.where(self.is_match(iou), nearest, -1), found.ranking
-        # Only the surest detection of an object is correct, and the others get no second choice.
+        # Only an object's highest-scoring detection is correct. The others are false positives,
+        # even if they also overlap an unmatched label.
         keep = np.append(self.ignores(truth), False)[target]
         keep[order[np.unique(target[order], return_index=True)[1]]] = True
         return np.where(keep, target, -1)
@@ -71,13 +73,10 @@ def score(
 
     Detections with equal scores keep the order in which they are given.
     """
-    (found, found_groups), (truth, truth_groups) = (
-        _joined([pair[side] for pair in images], len(classes)) for side in (0, 1)
-    )
-    ignored, target = (
-        protocol.ignores(truth),
-        protocol.match(found, found_groups, truth, truth_groups),
-    )
+    found, found_groups = _joined([pair[0] for pair in images], len(classes))
+    truth, truth_groups = _joined([pair[1] for pair in images], len(classes))
+    ignored = protocol.ignores(truth)
+    target = protocol.match(found, found_groups, truth, truth_groups)
 
     order = found.ranking
     order = order[~np.append(ignored, False)[target[order]]]
@@ -102,10 +101,10 @@ def score(
 
 
 def proposal_outcomes(proposals: Objects, truth: Objects, protocol: Protocol) -> np.ndarray:
-    """``(2, N)``: the label of each object that counts, and whether any proposal matches it."""
+    """A ``(2, N)`` array of each scored object's class, and whether any proposal matches it."""
     truth = truth[~protocol.ignores(truth)]
-    offered, wanted = protocol.shapes(proposals, truth)
-    _, iou = best_matches(wanted, np.zeros(len(wanted)), offered, np.zeros(len(offered)))
+    proposed, wanted = protocol.shapes(proposals, truth)
+    _, iou = best_matches(wanted, np.zeros(len(wanted)), proposed, np.zeros(len(proposed)))
     return np.stack([truth.labels, protocol.is_match(iou)])
 
 
@@ -118,7 +117,6 @@ def proposal_recall(outcomes: Sequence[np.ndarray]) -> dict[str, float]:
 
 
 def _joined(parts: Sequence[Objects], class_count: int) -> tuple[Objects, np.ndarray]:
-    """All the objects, and for each a number that stands for its image and class."""
+    """All images' objects, and for each a group number that is unique to its image and class."""
     objects = Objects.joined(parts)
-    images = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
-    return objects, images * class_count + objects.labels
+    return objects, part_indices(parts) * class_count + objects.labels

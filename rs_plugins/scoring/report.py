@@ -1,4 +1,4 @@
-"""Precision against recall, and what is read from it."""
+"""Precision-recall curves, average precision (AP), and the choice of score thresholds."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -19,12 +19,13 @@ class OperatingPoint(NamedTuple):
 
 @dataclass(frozen=True)
 class Curve:
-    """One class's detections in falling order of score, less those on difficult objects."""
+    """One class's detections in descending order of score, without those of ignored objects."""
 
     scores: np.ndarray
     correct: np.ndarray
     objects: int
     eleven_points: bool = True
+    """Whether AP is PASCAL VOC 2007's 11-point mean, or else the area under the curve."""
 
     @property
     def precision(self) -> np.ndarray:
@@ -51,15 +52,15 @@ class Curve:
 @dataclass(frozen=True)
 class Report:
     curves: dict[str, Curve]
-    """For each class that has objects to find."""
+    """One for each class that has labelled objects."""
     unlabelled: dict[str, int] = field(default_factory=dict)
-    """The number of detections of each other class. They do not change the score."""
+    """The number of detections of each class that has no labels. They do not change the mAP."""
     groups: dict[str, list[str]] = field(default_factory=dict)
-    """Sets of classes that have a mean of their own."""
+    """Named sets of classes whose mAP is also reported, such as xView's ``small``."""
     extras: dict[str, float] = field(default_factory=dict)
-    """What else validation measured."""
+    """Further figures from validation, such as ``rpn_recall``."""
     given: Mapping[str, float] | None = None
-    """Thresholds from elsewhere, in place of those that suit these curves."""
+    """Score thresholds to report at, instead of those fitted to these curves."""
 
     @property
     def ap(self) -> dict[str, float]:
@@ -99,61 +100,51 @@ class Report:
         optional = dict(
             groups=self.group_ap, unlabelled=self.unlabelled, best_f1=thresholds and points
         )
-        return dict(
-            mAP=self.mean_ap,
-            AP=self.ap,
-            **self.extras,
-            **{key: value for key, value in optional.items() if value},
-        )
+        figures = dict(mAP=self.mean_ap, AP=self.ap, **self.extras)
+        return figures | {key: value for key, value in optional.items() if value}
 
     def table(self) -> list[list[str]]:
         points = self.operating_points
         rows = [["class", "AP", "objects", "threshold", "precision", "recall"]]
-        rows += [
-            [
-                name,
-                f"{curve.average_precision:.4f}",
-                str(curve.objects),
-                *(f"{value:.3f}" for value in points.get(name, ())),
-            ]
-            for name, curve in self.curves.items()
-        ]
+        for name, curve in self.curves.items():
+            point = [f"{value:.3f}" for value in points.get(name, ())]
+            rows.append([name, f"{curve.average_precision:.4f}", str(curve.objects), *point])
         means = {f"mAP {group}": value for group, value in self.group_ap.items()}
-        rows += [
-            [name, f"{value:.4f}"]
-            for name, value in {**self.extras, **means, "mAP": self.mean_ap}.items()
-        ]
-        return rows
+        totals = {**self.extras, **means, "mAP": self.mean_ap}
+        return rows + [[name, f"{value:.4f}"] for name, value in totals.items()]
 
 
-# Thresholds are tried evenly in the logarithm of their odds.
+# The candidate thresholds are evenly spaced as logits.
 _LOGITS = np.linspace(-6, 9, 601)
-_TRIED = 1 / (1 + np.exp(-_LOGITS))
-# The good range is where F1 is within this of its best.
-_GOOD = 0.02
-# A class of this many objects goes half way to the pooled value.
+_CANDIDATES = 1 / (1 + np.exp(-_LOGITS))
+# Thresholds whose F1 is within this of the best are averaged.
+_F1_TOLERANCE = 0.02
+# A class with this many objects is moved half way to the threshold of all classes pooled.
 _POOLED_WEIGHT = 10
 
 
-def _counts(curve: Any) -> np.ndarray:
-    """``(2, thresholds)``: twice the hits, and the detections plus the objects."""
-    kept = np.searchsorted(-curve.scores, -_TRIED, side="right")
+def _f1_terms(curve: Curve) -> np.ndarray:
+    """The numerator and the denominator of F1 at each candidate threshold."""
+    kept = np.searchsorted(-curve.scores, -_CANDIDATES, side="right")
     return np.stack([2 * np.append(0, curve.correct.cumsum())[kept], kept + curve.objects])
 
 
-def _middle(counts: np.ndarray) -> float:
+def _best_logit(counts: np.ndarray) -> float:
     f1 = counts[0] / counts[1]
-    return float(np.average(_LOGITS, weights=(f1 - f1.max() + _GOOD).clip(min=0)))
+    return float(np.average(_LOGITS, weights=(f1 - f1.max() + _F1_TOLERANCE).clip(min=0)))
 
 
-def fit_thresholds(curves: Mapping[str, Any]) -> dict[str, float]:
-    """The middle of the range with a good F1. A rare class is pulled towards that of all."""
-    counts = {name: _counts(curve) for name, curve in curves.items()}
+def fit_thresholds(curves: Mapping[str, Curve]) -> dict[str, float]:
+    """For each class, the middle of the range of thresholds whose F1 is nearly the best.
+
+    A rare class gives a noisy estimate, so it is shrunk towards that of all classes pooled.
+    """
+    counts = {name: _f1_terms(curve) for name, curve in curves.items()}
     if not any(each[0].any() for each in counts.values()):
         return {}
-    pooled, thresholds = _middle(sum(counts.values())), {}  # type: ignore[arg-type]
+    pooled, thresholds = _best_logit(sum(counts.values())), {}  # type: ignore[arg-type]
     for name, each in counts.items():
         objects = curves[name].objects if each[0].any() else 0
-        logit = (objects * _middle(each) + _POOLED_WEIGHT * pooled) / (objects + _POOLED_WEIGHT)
+        logit = (objects * _best_logit(each) + _POOLED_WEIGHT * pooled) / (objects + _POOLED_WEIGHT)
         thresholds[name] = round(float(1 / (1 + np.exp(-logit))), 4)
     return thresholds

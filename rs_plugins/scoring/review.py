@@ -1,4 +1,4 @@
-"""A dataset's disagreements with a model, as one table."""
+"""A table of where a model and a dataset's labels disagree, for finding label mistakes."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -21,15 +21,16 @@ class Review:
 
     classes: Sequence[str]
     names: Sequence[str]
-    """Of the images."""
+    """The names of the images."""
     images: np.ndarray
+    """Each case's index into ``names``."""
     kinds: np.ndarray
     detections: Objects
-    """With the label -1 where a case has none."""
+    """Each case's detection, and in ``labels`` its label. The class is -1 where it has none."""
     labels: Objects
     iou: np.ndarray
     suspicion: np.ndarray
-    """From 0 to 1: how likely it is that the label is what is wrong."""
+    """From 0 to 1: how likely it is that the label, and not the model, is wrong."""
 
     @property
     def totals(self) -> dict[str, int]:
@@ -44,18 +45,18 @@ class Review:
 
     @property
     def confusion(self) -> np.ndarray:
-        """Labelled classes down and detected ones across. The last of each is none."""
+        """The confusion matrix: labels in rows, detections in columns, and background last."""
         matrix = np.zeros((len(self.classes) + 1,) * 2, int)
         labelled = np.where(self.kinds == kinds.DUPLICATE, -1, self.labels.labels)
         np.add.at(matrix, (labelled, self.detections.labels), 1)
         return matrix
 
     def by_class(self) -> list[list[str]]:
-        """A table of the cases, precision, recall and F1 of each class. It has a header."""
+        """A table, with a header, of each class's cases, precision, recall and F1."""
         return self._scores(self.classes, self.labels.labels, self.detections.labels, "class")
 
     def by_size(self) -> list[list[str]]:
-        """The same table by the length of the objects."""
+        """The same table as ``by_class``, grouped by the length of the objects."""
         sizes = np.digitize(lengths_and_widths(self.subjects.points)[0], SIZE_EDGES)
         between = [f"{low} to {high}" for low, high in pairwise(SIZE_EDGES)]
         names = [f"under {SIZE_EDGES[0]}", *between, f"{SIZE_EDGES[-1]} and more"]
@@ -66,39 +67,29 @@ class Review:
     ) -> list[list[str]]:
         is_label = (self.labels.labels >= 0) & (self.kinds != kinds.DUPLICATE)
         owners = np.where(is_label, of_label, of_detection)
-        rows = [
-            [
-                title,
-                "labels",
-                *(each.replace("_", " ") for each in KINDS),
-                "precision",
-                "recall",
-                "F1",
-            ]
-        ]
+        kind_names = [each.replace("_", " ") for each in KINDS]
+        rows = [[title, "labels", *kind_names, "precision", "recall", "F1"]]
         for group, name in enumerate(names):
             counts = [int(((owners == group) & (self.kinds == kind)).sum()) for kind in KINDS]
             labelled = int((is_label & (of_label == group)).sum())
             detected = int(((self.detections.labels >= 0) & (of_detection == group)).sum())
-            wholes = detected, labelled, (labelled + detected) / 2
-            shares = [f"{counts[0] / each:.3f}" if each else "" for each in wholes]
+            denominators = detected, labelled, (labelled + detected) / 2
+            shares = [f"{counts[0] / each:.3f}" if each else "" for each in denominators]
             if labelled or detected:
                 rows.append([name, str(labelled), *map(str, counts), *shares])
         return rows
 
 
 def reviewed(
-    images: Mapping[str, tuple[Matching, Objects]],
-    classes: Sequence[str],
-    thresholds: np.ndarray,
+    images: Mapping[str, tuple[Matching, Objects]], classes: Sequence[str], thresholds: np.ndarray
 ) -> Review:
-    """Each image has the matching of its confident detections, and all of its detections."""
+    """Build a review from each image's matching of confident detections, and all its detections."""
     none, parts, detections, labels = Objects.of(np.zeros(8), -1, 0), [], [], []
-    for number, (matching, everything) in enumerate(images.values()):
+    for number, (matching, unthresholded) in enumerate(images.values()):
         found, truth, cases = matching.found, matching.truth, kinds.classify_errors(matching)
         detections.append(Objects.joined([found, none])[cases.detections])
         labels.append(Objects.joined([truth, none])[cases.labels])
-        support = kinds.support_for(labels[-1], everything)
+        support = kinds.best_match_scores(labels[-1], unthresholded)
         parts.append((np.full(len(support), number), cases.kinds, cases.iou, support))
     numbers, kind, iou, support = map(np.concatenate, zip(*parts, strict=True))
     detected, labelled = Objects.joined(detections), Objects.joined(labels)
@@ -113,17 +104,17 @@ def reviewed(
 def _suspicion(
     kind: np.ndarray, detected: Objects, iou: np.ndarray, support: np.ndarray
 ) -> np.ndarray:
-    """``support`` is for the label, as a share of its class's threshold."""
-    # Scores are ranked among those of the right detections, whatever their scale.
+    """``support`` is the score of the detection on each label, divided by its class's threshold."""
+    # Scores are ranked among those of the true positives, so that their scale does not matter.
     right = np.sort(detected.scores[kind == kinds.FOUND])
-    sureness = 0.3 + 0.7 * np.searchsorted(right, detected.scores) / max(len(right), 1)
-    # A label that is missed though a sure box lies on it has a twin.
-    unseen = np.where(support >= 1, 0.6, 0.4 * (1 - support))
+    confidence = 0.3 + 0.7 * np.searchsorted(right, detected.scores) / max(len(right), 1)
+    # A missed label under a confident, matched detection is probably a duplicate label.
+    missed = np.where(support >= 1, 0.6, 0.4 * (1 - support))
     by_kind = {
-        kinds.WRONG_CLASS: sureness,
-        kinds.FALSE: sureness,
-        kinds.LOOSE: sureness * (1 - iou / 2),
-        kinds.MISSED: unseen,
+        kinds.WRONG_CLASS: confidence,
+        kinds.FALSE: confidence,
+        kinds.LOOSE: confidence * (1 - iou / 2),
+        kinds.MISSED: missed,
         kinds.DUPLICATE: np.full(len(kind), 0.001),
     }
     return np.select([kind == each for each in by_kind], list(by_kind.values())).round(3)
