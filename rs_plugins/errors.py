@@ -1,4 +1,4 @@
-"""Failures that the user can mend. The command line prints them without a traceback."""
+"""Errors that the user can fix. The command line prints them without a traceback."""
 
 
 class RsPluginsError(Exception):

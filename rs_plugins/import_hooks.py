@@ -1,4 +1,4 @@
-"""Acts when OpenMMLab is imported, so that nothing of it need be imported beforehand.
+"""Hooks that run when OpenMMLab is imported, so that we need not import it ourselves.
 
 An install also runs a copy of this module when Python starts, since MMRotate's own scripts import
 mmcv's ops before they read a config. So it may use only what Python has loaded by then.
@@ -18,7 +18,7 @@ def _call(module: str, function: str) -> None:
 
 
 class _MissingExtension:
-    """Has every name, as mmcv asks when it is imported."""
+    """Loads our stand-in as ``mmcv._ext``, where mmcv has no compiled extension."""
 
     def create_module(self, spec: ModuleSpec) -> None:
         return None

@@ -1,4 +1,4 @@
-"""Telling the user what is going on, on standard error."""
+"""Messages and progress bars, on standard error."""
 
 import gc
 import logging
@@ -10,12 +10,12 @@ from datetime import timedelta
 from importlib import import_module
 from typing import TypeVar
 
-# Away from a terminal, a line is printed this often.
+# When standard error is not a terminal, a line of progress is printed this often.
 LINE_SECONDS = 30
 
 Item = TypeVar("Item")
 Advance = Callable[..., None]
-"""Takes how many more are done, and perhaps a ``note`` or a new ``total``."""
+"""Called with the number of newly finished items, and optionally a ``note`` or a new ``total``."""
 
 
 def say(*lines: str) -> None:
@@ -27,13 +27,13 @@ def say(*lines: str) -> None:
 def progress(
     title: str, total: int, unit: str, done: int = 0, shown: bool = True
 ) -> Iterator[Advance]:
-    """A bar in a terminal, and otherwise an occasional line."""
+    """Show progress as a bar in a terminal, and otherwise as an occasional line."""
     if not shown:
         yield lambda *_, **__: None
     elif sys.stderr.isatty():
         yield from _bar(title, total, unit, done)
     else:
-        yield _Lines(title, total, unit, done)
+        yield _lines(title, total, unit, done)
 
 
 def tracked(items: Iterable[Item], title: str, total: int, unit: str) -> Iterator[Item]:
@@ -65,23 +65,27 @@ def _bar(title: str, total: int, unit: str, done: int) -> Iterator[Advance]:
         yield advance
 
 
-class _Lines:
-    def __init__(self, title: str, total: int, unit: str, done: int) -> None:
-        self.title, self.total, self.unit, self.first, self.done = title, total, unit, done, done
-        self.began = self.said = time.monotonic()
+def _lines(title: str, expected: int, unit: str, done: int) -> Advance:
+    done_before = done
+    began = printed = time.monotonic()
 
-    def __call__(self, count: int = 1, note: str = "", total: int | None = None) -> None:
-        self.done, self.total, now = self.done + count, total or self.total, time.monotonic()
-        if now - self.said >= LINE_SECONDS and self.done > self.first:
-            left = (now - self.began) * (self.total - self.done) / (self.done - self.first)
-            parts = f"{self.done} of {self.total} {self.unit}", note
-            say(f"{self.title}: {', '.join(filter(None, parts))}, {timedelta(0, round(left))} left")
-            self.said = now
+    def advance(count: int = 1, note: str = "", total: int | None = None) -> None:
+        nonlocal done, expected, printed
+        done, expected, now = done + count, total or expected, time.monotonic()
+        if now - printed >= LINE_SECONDS and done > done_before:
+            left = timedelta(
+                seconds=round((now - began) * (expected - done) / (done - done_before))
+            )
+            status = ", ".join(filter(None, (f"{done} of {expected} {unit}", note)))
+            say(f"{title}: {status}, {left} left")
+            printed = now
+
+    return advance
 
 
 @contextmanager
 def quietly() -> Iterator[None]:
-    """Without what a library prints, or logs short of an error."""
+    """Suppress standard output, and log messages below the level of an error."""
     disabled = logging.root.manager.disable
     logging.disable(logging.WARNING)
     try:
@@ -92,11 +96,11 @@ def quietly() -> Iterator[None]:
 
 
 def import_quietly(*names: str) -> None:
-    """OneDL's packages print and log what they could not import of its own platform."""
+    """Import modules without the notices that OneDL's packages print about missing extras."""
     if loggers := sys.modules.get("mmengine.logging"):
-        # Made now, or it would keep the silenced stream.
+        # Create the logger first, or it would keep writing to the silenced stream.
         loggers.MMLogger.get_current_instance()
-    # The collector would spend a fifth of the time looking through objects that are to stay.
+    # Garbage collection would take a fifth of the import time, and free almost nothing.
     was_collecting = gc.isenabled()
     gc.disable()
     try:

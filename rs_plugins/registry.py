@@ -68,7 +68,7 @@ def _builder(name: str, module: str) -> Callable[..., Any]:
     def build(*args: Any, **kwargs: Any) -> Any:
         return getattr(import_module(f"rs_plugins.{module}"), name)(*args, **kwargs)
 
-    # MMEngine gives an optimiser its weights under the name of its first argument.
+    # MMEngine passes an optimiser its parameters by keyword, named after its first argument.
     def build_optimiser(params: Any, **kwargs: Any) -> Any:
         return build(params, **kwargs)
 

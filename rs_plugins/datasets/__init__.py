@@ -1,1 +1,1 @@
-"""From a folder to a Dataset: pairing, splits, leaks, checks and conversion."""
+"""Reading a folder as a ``Dataset``: pairing labels with images, splits, checks and conversion."""

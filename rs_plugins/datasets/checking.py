@@ -1,4 +1,4 @@
-"""What a dataset holds, and what is wrong with it."""
+"""`rs-plugins check`: statistics of a dataset, and everything that is wrong with it."""
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from rs_plugins.datasets.dataset import Dataset
-from rs_plugins.datasets.inspection import for_training, inspect_images
+from rs_plugins.datasets.inspection import inspect_images, without_leaks
 from rs_plugins.datasets.reading import read_dataset
 from rs_plugins.errors import InputError
 from rs_plugins.files.findings import Findings
@@ -16,11 +16,11 @@ from rs_plugins.geometry.shapes import lengths_and_widths
 
 
 @dataclass(frozen=True)
-class Check:
+class DatasetCheck:
     dataset: Dataset
     summary: list[str]
     sides: dict[str, np.ndarray]
-    """For each class as it is written, the ``(N, 2)`` lengths and widths of its objects."""
+    """For each spelling of a class, the ``(N, 2)`` lengths and widths of its objects."""
     findings: Findings
 
     def table(self) -> list[list[str]]:
@@ -39,26 +39,27 @@ def _ranges(sides: np.ndarray) -> list[str]:
     ]
 
 
-def check_dataset(path: Path, labels: Path | None = None, protocol: str | None = None) -> Check:
-    """Read everything, and stop at nothing. Labels with no images at all are checked alone."""
+def check_dataset(
+    path: Path, labels: Path | None = None, protocol: str | None = None
+) -> DatasetCheck:
+    """Collect every fault instead of stopping at one. Labels may be checked without images."""
     findings = Findings(stop_at_fault=False)
     has_images = path.is_dir() and any(map(is_image, visible_files(path)))
     dataset = read_dataset(path, findings, has_images, labels, protocol)
     dataset = trained_on = replace(dataset, infos=inspect_images(dataset.scenes, findings))
     sides: dict[str, list[np.ndarray]] = {}
     for scene in dataset.scenes:
-        findings.note(
-            "Labelled images that are missing", scene.name, bool(dataset.infos and not scene.image)
-        )
+        is_missing = bool(dataset.infos and not scene.image)
+        findings.note("Labelled images that are missing", scene.name, is_missing)
         objects = scene.labels.objects
         measured = np.column_stack(lengths_and_widths(objects.points))
         for label, name in enumerate(scene.labels.classes):
             sides.setdefault(name, []).append(measured[objects.labels == label])
     for image, info in dataset.infos.items():
-        in_doubt = not info.layout.plain_choice and len(info.layout.tagged) > 3
-        findings.note("Images whose bands must be chosen with --bands", image, in_doubt)
-    # One split alone is no fault: it may be for scoring.
+        is_ambiguous = not info.layout.plain_choice and len(info.layout.tagged) > 3
+        findings.note("Images whose bands must be chosen with --bands", image, is_ambiguous)
+    # A dataset that cannot be split into train and val is still good for scoring.
     with suppress(InputError):
-        trained_on = for_training(dataset.with_validation(), findings)
+        trained_on = without_leaks(dataset.with_validation(), findings)
     by_class = {name: np.concatenate(sides[name]) for name in sorted(sides)}
-    return Check(dataset, trained_on.summary(findings.omissions), by_class, findings)
+    return DatasetCheck(dataset, trained_on.summary(findings.omissions), by_class, findings)

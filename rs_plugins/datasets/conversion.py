@@ -1,4 +1,4 @@
-"""Writing a dataset again in another label format."""
+"""Converting a dataset to another label format."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -33,7 +33,16 @@ def convert(
         for split, scenes in splits.items():
             parts = (split, "images") if target == "dota" else ("images", split)
             copies = [_copied(scene, _folder(scratch, *parts), findings) for scene in scenes]
-            _WRITERS[target](scratch, split, copies, classes, findings)
+            match target:
+                case "dota":
+                    _write_dota(_folder(scratch, split, "labelTxt"), copies, classes)
+                case "yolo-obb":
+                    _write_yolo(_folder(scratch, "labels", split), copies, classes, findings)
+                case "coco":
+                    path = _folder(scratch, "annotations") / f"instances_{split}.json"
+                    _write_coco(path, copies, classes)
+                case _:
+                    raise KeyError(target)
         if target == "yolo-obb":
             manifest.write_manifest(scratch / "data.yaml", classes, list(splits))
     return dataset.scenes
@@ -53,44 +62,27 @@ def _copied(scene: LabelledImage, folder: Path, findings: Findings) -> LabelledI
     return replace(scene, image=copy_image(scene.image_path, folder, scene.name, part))
 
 
-def _as_dota(
-    root: Path, split: str, scenes: Scenes, classes: list[str], findings: Findings
-) -> None:
-    folder = _folder(root, split, "labelTxt")
+def _write_dota(folder: Path, scenes: Scenes, classes: list[str]) -> None:
     for scene in scenes:
         labels = replace(scene.labels, objects=scene.objects(classes), classes=tuple(classes))
         dota.write_labels(folder / f"{scene.name}.txt", labels)
 
 
-def _as_yolo(
-    root: Path, split: str, scenes: Scenes, classes: list[str], findings: Findings
-) -> None:
-    folder = _folder(root, "labels", split)
+def _write_yolo(folder: Path, scenes: Scenes, classes: list[str], findings: Findings) -> None:
     for scene in scenes:
         frame = ExifFrame(scene.image_path)
         objects = frame.as_shown(scene.objects(classes))
         yolo.write(folder / f"{scene.name}.txt", objects, frame.shown)
-        findings.note(
-            "Difficult objects made ordinary, as YOLO has no such flag",
-            scene.name,
-            objects.difficult.sum(),
-        )
-        findings.note(
-            "Objects that reach outside their image, which some YOLO trainers refuse",
-            scene.name,
-            np.any((objects.points < 0) | (objects.points > frame.shown), axis=(1, 2)).sum(),
-        )
+        what = "Difficult objects made ordinary, as YOLO has no such flag"
+        findings.note(what, scene.name, objects.difficult.sum())
+        outside = np.any((objects.points < 0) | (objects.points > frame.shown), axis=(1, 2))
+        what = "Objects that reach outside their image, which some YOLO trainers refuse"
+        findings.note(what, scene.name, outside.sum())
 
 
-def _as_coco(
-    root: Path, split: str, scenes: Scenes, classes: list[str], findings: Findings
-) -> None:
-    frames = (ExifFrame(scene.image_path) for scene in scenes)
-    images = [
-        (frame.image.name, frame.shown, frame.as_shown(scene.objects(classes)))
-        for scene, frame in zip(scenes, frames, strict=True)
-    ]
-    coco.write(_folder(root, "annotations") / f"instances_{split}.json", images, classes)
-
-
-_WRITERS = {"dota": _as_dota, "yolo-obb": _as_yolo, "coco": _as_coco}
+def _write_coco(path: Path, scenes: Scenes, classes: list[str]) -> None:
+    images = []
+    for scene in scenes:
+        frame = ExifFrame(scene.image_path)
+        images.append((frame.image.name, frame.shown, frame.as_shown(scene.objects(classes))))
+    coco.write(path, images, classes)

@@ -1,4 +1,4 @@
-"""The record of a dataset: read once, and passed on."""
+"""The ``Dataset`` record, and how a validation split is made where there is none."""
 
 import hashlib
 import math
@@ -22,12 +22,12 @@ Item = TypeVar("Item")
 
 @dataclass(frozen=True)
 class ImageInfo:
-    """What reading an image through showed."""
+    """What was learnt about an image by reading all of it."""
 
     size: tuple[int, int]
     layout: BandLayout
     digest: bytes
-    """Of its pixels."""
+    """A hash of its pixels, for finding duplicates."""
     place: Georeference | None
     resolution: float | None
 
@@ -36,19 +36,20 @@ class ImageInfo:
 class Dataset:
     root: Path
     splits: Mapping[str, Sequence[LabelledImage]]
-    """Under train, val, trainval, test and ``UNSPLIT``: those that have labels."""
+    """The labelled images. The keys are among train, val, trainval, test and ``UNSPLIT``."""
     whole_scenes: Mapping[str, LabelledImage] = field(default_factory=dict)
-    """Where the images are a splitter's tiles: the labels of the scenes that they came from."""
+    """If the images are tiles cut by DOTA's or MMRotate's splitter, the original scenes' labels."""
     formats: Sequence[str] = ()
     splits_from: str = ""
+    """A phrase for the summary, which says how the splits were decided."""
     infos: Mapping[Path | None, ImageInfo] = field(default_factory=dict)
-    """Of the images that have been read through."""
+    """By image path. It is empty until ``inspect_images`` has read the images."""
 
     def __post_init__(self) -> None:
         freeze(self, "splits", "whole_scenes", "formats", "infos")
 
     def __deepcopy__(self, memo: object) -> "Dataset":
-        # MMEngine copies whatever a config holds.
+        # MMEngine deep-copies configs, which hold this record. It is frozen, so it can be shared.
         return self
 
     @property
@@ -57,11 +58,11 @@ class Dataset:
 
     @property
     def label_kind(self) -> LabelKind:
-        """That of the training labels, or of all where there is no such split."""
+        """The kind of the training labels, or of all labels if there is no training split."""
         return label_kind(self.splits.get("train") or self.scenes)
 
     def named(self, split: str | None, for_testing: bool = False) -> Sequence[LabelledImage]:
-        """With no name: all of a folder that has one split, and otherwise the one that suits."""
+        """A split's images. The default is the only split, or else train (val, for testing)."""
         if split is None and len(self.splits) == 1:
             return self.scenes
         split = split or ("val" if for_testing else "train")
@@ -77,7 +78,7 @@ class Dataset:
         return list({each.image: each for part in parts for each in splits[part]}.values())
 
     def with_validation(self) -> "Dataset":
-        """With ``train`` and ``val``: its own, or a seeded split by scene if it has no ``val``."""
+        """The dataset with ``train`` and ``val``. Without a ``val``, some scenes are held out."""
         splits = self.splits
         train = splits.get("train") or splits.get("trainval") or splits.get(UNSPLIT)
         if not train:
@@ -102,7 +103,7 @@ class Dataset:
         return replace(self, splits=dict(train=kept, val=val, **others), splits_from=origin)
 
     def summary(self, left_out: Sequence[str]) -> list[str]:
-        """Three lines on what was read."""
+        """Three lines for the user: the labels, the splits, and what was left out."""
         objects = sum(len(scene.labels.objects) for scene in self.scenes)
         sizes = ", ".join(f"{len(each)} in {name}" for name, each in self.splits.items() if name)
         return [
@@ -114,19 +115,19 @@ class Dataset:
 
 
 def _held_out(scenes: Sequence[LabelledImage]) -> set[str]:
-    """Tiles of one scene stay together, and no class leaves training altogether."""
+    """Choose scenes for ``val``. A scene's tiles stay together, and train keeps every class."""
     classes: dict[str, set[str]] = {}
     for scene in scenes:
         names = set(map(class_key, scene.labels.classes))
         classes.setdefault(tile_of(scene.name).scene, set()).update(names)
     in_training = Counter(name for names in classes.values() for name in names)
-    # By a hash, so that adding scenes moves few of the others.
+    # Ordering by a hash means that adding scenes moves few of the others between splits.
     order = sorted(classes, key=lambda name: hashlib.sha256(name.encode(errors="replace")).digest())
     chosen: set[str] = set()
     for name in order:
         if len(chosen) >= max(1, round(VAL_SHARE * len(order))):
             break
-        # The first must have objects, or there would be nothing to score.
+        # The first scene chosen must have objects, or there might be nothing to score.
         if (chosen or classes[name]) and all(in_training[each] > 1 for each in classes[name]):
             chosen.add(name)
             in_training.subtract(classes[name])

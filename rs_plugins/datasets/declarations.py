@@ -1,9 +1,10 @@
-"""What a dataset declares of itself: a YOLO or Darknet file, lists of images, lists of classes."""
+"""The splits and classes that a dataset declares in a YOLO or Darknet file, or in text lists."""
 
 import functools
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path, PureWindowsPath
 
 from rs_plugins.datasets.folder_names import split_named
@@ -26,7 +27,7 @@ def yolo_label_path(image: Path) -> Path:
 
 
 class Declarations:
-    """``splits`` is empty where nothing declares them. ``given`` is a YAML file that was named."""
+    """``splits`` is empty if nothing declares any. ``given`` is a YAML file that the user named."""
 
     def __init__(
         self, inventory: Inventory, files: Sequence[Path], given: Path | None, findings: Findings
@@ -36,21 +37,21 @@ class Declarations:
         self.manifests = [each for path in paths if (each := manifests.read_manifest(path))]
         if given and not self.manifests:
             raise InputError(f"{given} has no `names`, so it is not a YOLO dataset's file.")
-        self.manifest = self._chosen([each for each in self.manifests if not each.is_predicted])
+        self.manifest = self._outermost([each for each in self.manifests if not each.is_predicted])
         self._class_lists = list(filter(manifests.is_class_list, files))
-        self.about = functools.cache(self._about)
+        self.for_folder = functools.cache(self._for_folder)
         self.lists: set[Path] = set()
         self.splits: dict[str, list[Path]] = {}
         self.outside: list[Path] = []
-        """Files that the manifest names beyond the dataset's folder."""
+        """The label files of images that the manifest names outside the dataset's folder."""
         self.origin = ""
         if self.manifest and self.manifest.entries:
-            self._follow(self.manifest)
+            self._read_manifest_splits(self.manifest)
         else:
-            self._read_lists()
+            self._read_split_lists()
 
-    def _chosen(self, found: list[Manifest]) -> Manifest | None:
-        """The outermost. YAML wins over Darknet's file."""
+    def _outermost(self, found: list[Manifest]) -> Manifest | None:
+        """The manifest nearest the root. At the same depth, YAML is preferred to Darknet's file."""
 
         def depth(each: Manifest) -> tuple[int, bool]:
             return len(each.path.parts), each.path.suffix.lower() == ".data"
@@ -66,8 +67,8 @@ class Declarations:
                 )
         return first
 
-    def _about(self, folder: Path) -> Declared:
-        """For the YOLO files of a folder."""
+    def _for_folder(self, folder: Path) -> Declared:
+        """The class names and keypoint count that apply to the YOLO files in a folder."""
         own = [each for each in self.manifests if folder.is_relative_to(each.path.parent)]
         manifest = next((each for each in own if each.is_predicted), self.manifest)
         if manifest and manifest.declared.names:
@@ -96,7 +97,7 @@ class Declarations:
             for each in self.manifests
         )
 
-    def _follow(self, manifest: Manifest) -> None:
+    def _read_manifest_splits(self, manifest: Manifest) -> None:
         self.origin = f"as {manifest.path.name} declares"
         for split, entries in manifest.entries.items():
             images: list[Path] = []
@@ -111,19 +112,15 @@ class Declarations:
                 elif place.is_dir():
                     images += images_among(visible_files(place))
                 else:
-                    images += [place] if is_image(place) else self._listed(place, split)
+                    images += [place] if is_image(place) else self._listed_images(place, split)
             self.splits[split] = list(dict.fromkeys(images))
-        beyond = [
-            image
-            for images in self.splits.values()
-            for image in images
-            if not image.is_relative_to(self.inventory.root)
-        ]
-        self.inventory.add_images(beyond)
-        self.outside = list(filter(Path.is_file, dict.fromkeys(map(yolo_label_path, beyond))))
+        declared = chain.from_iterable(self.splits.values())
+        outside = [image for image in declared if not image.is_relative_to(self.inventory.root)]
+        self.inventory.add_images(outside)
+        self.outside = list(filter(Path.is_file, dict.fromkeys(map(yolo_label_path, outside))))
 
     def _located(self, manifest: Manifest, entry: str) -> Path | None:
-        """As written; or else by its end, since whole paths are often another machine's."""
+        """Find a path as written, or else by its tail, since it is often from another machine."""
         home, entry = manifest.path.parent, entry.replace("\\", "/")
         parts = [
             part for part in PureWindowsPath(entry).parts if not re.search(r"^\.\.$|[\\:]", part)
@@ -134,17 +131,17 @@ class Declarations:
             for start in range(len(parts))
             for base in (home / manifest.base, home, self.inventory.root)
         ]
-        return next((self.inventory.spelt(each) for each in options if _exists(each)), None)
+        return next((self.inventory.canonical(each) for each in options if _exists(each)), None)
 
-    def _listed(self, path: Path, split: str) -> list[Path]:
+    def _listed_images(self, path: Path, split: str) -> list[Path]:
         self.lists.add(path)
         images, missing = [], 0
         for line in filter(None, map(str.strip, read_text(path).split("\n"))):
             exact = path.parent / line.replace("\\", "/")
             if is_image(exact) and _exists(exact):
-                images.append(self.inventory.spelt(exact))
+                images.append(self.inventory.canonical(exact))
                 continue
-            # A line may go on with a label file or a flag.
+            # The image's name may be followed by a label file or a flag.
             names = (line.strip("\"'"), re.split(r"[\s,;]", line)[0])
             found = (self.inventory.image_named(name, path, split) for name in names)
             if image := next(filter(None, found), None):
@@ -154,7 +151,7 @@ class Declarations:
         self.findings.leave_out("Listed images that are missing", path, missing)
         return images
 
-    def _read_lists(self) -> None:
+    def _read_split_lists(self) -> None:
         inventory, found = self.inventory, dict[str, list[Path]]()
         for path in inventory.files:
             folders = inventory.folders(path.parent)
@@ -171,9 +168,9 @@ class Declarations:
         for split, paths in found.items() if inventory.images else ():
             # VOC keeps lists for other tasks beside those for detection.
             first, *others = [path for path in paths if path.parent.name.lower() == "main"] or paths
-            self.splits[split] = list(dict.fromkeys(self._listed(first, split)))
+            self.splits[split] = list(dict.fromkeys(self._listed_images(first, split)))
             for other in others:
-                if set(self._listed(other, split)) != set(self.splits[split]):
+                if set(self._listed_images(other, split)) != set(self.splits[split]):
                     raise InputError(f"{first} and {other} both list {split}. Move one away.")
             self.origin = f"as the lists in {first.parent} declare"
 

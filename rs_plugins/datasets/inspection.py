@@ -1,4 +1,4 @@
-"""Looking at every image of a dataset: what it is, whether it reads, and whether it leaks."""
+"""Reading every image of a dataset, to find damaged files and leaks between the splits."""
 
 import hashlib
 import os
@@ -17,8 +17,6 @@ from rs_plugins.imagery.georeference import find_georeference
 from rs_plugins.imagery.raster import Raster, open_raster
 
 _PIXELS_AT_ONCE = 1 << 23
-
-
 ImageInfos = Mapping[Path | None, ImageInfo]
 
 
@@ -28,7 +26,7 @@ def thread_map(work: Callable, items: Sequence) -> list:
 
 
 def _digest(raster: Raster) -> bytes:
-    """A grey image equals its copy in three bands, and one with a fourth band its colours."""
+    """Hash the first three bands. A grey image hashes the same as its RGB copy."""
     digest = hashlib.sha256(b"%d" % raster.width)
     count = len(raster.layout.tagged)
     rows = max(256, _PIXELS_AT_ONCE // raster.width // count // 256 * 256)
@@ -43,7 +41,7 @@ def _digest(raster: Raster) -> bytes:
 
 
 def inspect_images(scenes: Sequence[LabelledImage], findings: Findings) -> ImageInfos:
-    """Read every image through, which shows a damaged one, and note odd objects."""
+    """Read every image in full, which reveals damaged files, and note objects that look wrong."""
 
     def info(scene: LabelledImage) -> ImageInfo | None:
         with findings.catching(), open_raster(scene.image_path) as raster:
@@ -73,57 +71,49 @@ def _note_odd_objects(scene: LabelledImage, info: ImageInfo | None, findings: Fi
         findings.note("Objects wholly outside their image", where, outside.sum())
 
 
-def _without(dataset: Dataset, splits: Sequence[str], findings: Findings) -> list[LabelledImage]:
-    """The training images, less those that the other splits also show."""
+def _train_without(
+    dataset: Dataset, split: str, held_out: Sequence[LabelledImage], findings: Findings
+) -> Dataset:
+    """Drop training images that duplicate a held-out image, or are tiles of the same scene."""
     infos, kept = dataset.infos, []
-    held = [(split, each) for split in splits for each in dataset.splits.get(split, ())]
-    twins = {infos[each.image].digest: (split, each) for split, each in held if each.image in infos}
-    scenes = {tile_of(each.name).scene: (split, each) for split, each in held}
+    by_digest = {infos[each.image].digest: each for each in held_out if each.image in infos}
+    by_scene = {tile_of(each.name).scene: each for each in held_out}
     for scene in dataset.splits["train"]:
-        twin = twins.get(infos[scene.image].digest) if scene.image in infos else None
-        split, other = twin or scenes.get(tile_of(scene.name).scene) or (None, scene)
-        if twin:
+        duplicate = by_digest.get(infos[scene.image].digest) if scene.image in infos else None
+        other = by_scene.get(tile_of(scene.name).scene)
+        if duplicate:
             what = f"Training images that are also in {split}"
-            findings.leave_out(what, f"{split} {other.name} is train {scene.name}")
-        elif split and any(tile_of(each.name).scene != each.name for each in (scene, other)):
+            findings.leave_out(what, f"{split} {duplicate.name} is train {scene.name}")
+        elif other and any(tile_of(each.name).scene != each.name for each in (scene, other)):
             findings.leave_out(f"Training tiles of a scene that is in {split}", scene.name)
         else:
             kept.append(scene)
-    return kept
+    return replace(dataset, splits={**dataset.splits, "train": kept})
 
 
-def for_training(dataset: Dataset, findings: Findings, trainval: bool = False) -> Dataset:
-    """With no training image that is also in ``test`` or, unless ``trainval``, in ``val``.
+def without_leaks(dataset: Dataset, findings: Findings, trainval: bool = False) -> Dataset:
+    """Remove from ``train`` the images that are also in ``test`` or, unless ``trainval``, ``val``.
 
-    The dataset has both ``train`` and ``val``, and their looks.
+    The dataset must have ``train``, ``val`` and ``infos``.
     """
-
-    def with_train(scenes: Sequence[LabelledImage]) -> Dataset:
-        return replace(dataset, splits={**dataset.splits, "train": scenes})
-
-    if not _without(dataset, ["val"], Findings()) and not trainval:
-        findings.leave_out(
-            "Images in a val that holds all of train", "val", len(dataset.splits["val"])
-        )
+    val, infos = dataset.splits["val"], dataset.infos
+    if not trainval and not _train_without(dataset, "val", val, Findings()).splits["train"]:
+        findings.leave_out("Images in a val that holds all of train", "val", len(val))
         others = {name: part for name, part in dataset.splits.items() if name != "val"}
         dataset = replace(dataset, splits=others).with_validation()
-    dataset = with_train(_without(dataset, ["val"], Findings() if trainval else findings))
+        val = dataset.splits["val"]
+    dataset = _train_without(dataset, "val", val, Findings() if trainval else findings)
     if trainval:
-        dataset = with_train([*dataset.splits["train"], *dataset.splits["val"]])
-    # A test set that is only val again holds nothing more back.
-    held = {
-        dataset.infos[each.image].digest
-        for each in dataset.splits["val"]
-        if each.image in dataset.infos
-    }
-    tests = [
+        train = [*dataset.splits["train"], *val]
+        dataset = replace(dataset, splits={**dataset.splits, "train": train})
+    # Test images that merely repeat val are skipped, or `trainval` would lose val again.
+    val_digests = {infos[each.image].digest for each in val if each.image in infos}
+    test = [
         each
         for each in dataset.splits.get("test", ())
-        if getattr(dataset.infos.get(each.image), "digest", None) not in held
+        if each.image not in infos or infos[each.image].digest not in val_digests
     ]
-    dataset = with_train(
-        _without(replace(dataset, splits={**dataset.splits, "test": tests}), ["test"], findings)
-    )
+    dataset = _train_without(dataset, "test", test, findings)
     learnt = set(map(class_key, classes_of(dataset.splits["train"])))
     for name in classes_of(dataset.splits["val"]):
         findings.note("Classes in val that train lacks", name, class_key(name) not in learnt)

@@ -1,4 +1,4 @@
-"""A dataset's files, and which image a name in one of them means."""
+"""An index of a dataset's files, for finding the image that a label file refers to."""
 
 import filecmp
 import functools
@@ -15,20 +15,14 @@ from rs_plugins.files.listing import visible_files, without_image_suffix
 from rs_plugins.imagery.finding import images_among
 
 
-def tidy(path: Path) -> Path:
-    """With no `..`, and links as they are."""
-    return Path(os.path.normpath(path))
-
-
 class Inventory:
     def __init__(self, root: Path) -> None:
         self.root, self.files = root, visible_files(root)
         self.folders = functools.cache(self._folders)
         self.split_of_folder = functools.cache(self._split_of_folder)
-        names = {
-            name for folder in {each.parent for each in self.files} for name in self.folders(folder)
-        }
-        # `harbour_test` is a split only beside such a name as `harbour_train`.
+        parents = {each.parent for each in self.files}
+        names = {name for folder in parents for name in self.folders(folder)}
+        # `harbour_test` counts as a split only if there is also a folder such as `harbour_train`.
         self._by_words = len(set(map(folder_names.split_within, names)) - {UNSPLIT}) > 1
         self._by_stem: dict[str, dict[Path, None]] = {}
         self.add_images(images_among(self.files))
@@ -37,9 +31,9 @@ class Inventory:
         for image in images:
             self._by_stem.setdefault(image.stem.casefold(), {})[image] = None
 
-    def spelt(self, path: Path) -> Path:
-        """One spelling for each file, however a list or a YAML file reaches it."""
-        whole, root = tidy(path.absolute()), tidy(self.root.absolute())
+    def canonical(self, path: Path) -> Path:
+        """One form of each file's path, however a list or YAML file wrote it. Links are kept."""
+        whole, root = (Path(os.path.normpath(each.absolute())) for each in (path, self.root))
         return self.root / whole.relative_to(root) if whole.is_relative_to(root) else whole
 
     @property
@@ -47,7 +41,7 @@ class Inventory:
         return [image for images in self._by_stem.values() for image in images]
 
     def _folders(self, folder: Path) -> tuple[str, ...]:
-        """The lower-case names from the root down."""
+        """The lower-case names of the folders from the root down to this one."""
         inside = folder.is_relative_to(self.root)
         parts = folder.relative_to(self.root).parts if inside else folder.parts[-2:]
         return tuple(part.lower() for part in parts)
@@ -59,15 +53,15 @@ class Inventory:
         return next(filter(None, splits), UNSPLIT)
 
     def image_named(self, name: str, source: Path, split: str) -> Path | None:
-        """The image that the file ``source``, of that split, means by a name or a path."""
-        # This kind of path takes both separators.
+        """The image that the file ``source``, in that split, refers to by a name or a path."""
+        # PureWindowsPath splits at both kinds of slash.
         *folders, last = PureWindowsPath(name).parts or [""]
         stems = dict.fromkeys((without_image_suffix(last), last))
         stem = next((each for each in stems if each.casefold() in self._by_stem), None)
         return None if stem is None else self._nearest(stem, last, folders, source, split)
 
     def image_beside(self, stem: str, source: Path) -> Path | None:
-        """The image that a label file's own name means."""
+        """The image that has the same stem as the label file ``source``."""
         if stem.casefold() not in self._by_stem:
             return None
         return self._nearest(stem, stem, (), source, self.split_of_folder(source.parent))
@@ -75,6 +69,7 @@ class Inventory:
     def _nearest(
         self, stem: str, name: str, folders: Sequence[str], source: Path, split: str
     ) -> Path:
+        """Of the images with this stem, the one whose path best fits the name and ``source``."""
         images = list(self._by_stem[stem.casefold()])
         if len(images) == 1:
             return images[0]

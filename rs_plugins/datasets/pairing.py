@@ -1,8 +1,8 @@
-"""Which label file speaks for which image."""
+"""Pairing label files with the images that they label."""
 
 import functools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
@@ -21,7 +21,7 @@ from rs_plugins.formats.labels.label_file import (
     ImageRecord,
     LabelFile,
     LabelFormat,
-    placed,
+    in_stored_pixels,
 )
 from rs_plugins.formats.labels.manifest import is_class_list
 from rs_plugins.formats.labels.record import AREA_CLASSES, Labels, class_key
@@ -30,15 +30,18 @@ from rs_plugins.imagery.exif import ExifFrame
 from rs_plugins.imagery.georeference import Georeference, find_georeference, read_georeference
 
 _NOT_LABELS = re.compile(r"readme.*|licen[cs]e|notes|labels|train|val|trainval|test")
-_DECLARED = -2
+# The rank of label files that a manifest implies, which beats any rank from a folder's name.
+_DECLARED_RANK = -2
 _PREDICTED = "Files of predictions, which only --labels takes as labels"
 
 
 class Pair(NamedTuple):
+    """The labels that one file gives one image."""
+
     image: Path | None
     name: str
     split: str
-    """The label file's own, which wins over the image's folder."""
+    """The label file's split, if any. It overrides the split of the image's folder."""
     path: Path
     kind: LabelFormat
     labels: Labels
@@ -49,28 +52,33 @@ def _stem(path: Path) -> str:
 
 
 class LabelPairing:
-    """Reads the files that may hold labels. ``trusted`` ones count even if a model made them."""
+    """Reads the files that may hold labels, and collects a ``Pair`` for each labelled image.
+
+    ``version`` is the DOTA version wanted. Predictions are skipped unless ``accept_predictions``.
+    """
 
     def __init__(
         self,
         inventory: Inventory,
         declarations: Declarations,
         findings: Findings,
-        *,
         need_images: bool,
         version: str | None,
-        trusted: bool,
+        accept_predictions: bool,
     ) -> None:
         self.inventory, self.declarations, self.findings = inventory, declarations, findings
-        self.need_images, self.version, self.trusted = need_images, version, trusted
+        self.need_images, self.version = need_images, version
+        self.accept_predictions = accept_predictions
         self.found: list[Pair] = []
         self.areas: list[Pair] = []
+        """From map layers that only mark which part of an image has been labelled."""
         self.whole_scenes: list[Pair] = []
         self.unknown: list[InputError] = []
         self.predictions: list[Path] = []
         self._frame, self._place = functools.cache(ExifFrame), functools.cache(find_georeference)
-        self._rank = functools.cache(self._rank_of)
+        self._rank, self._split_of = functools.cache(self._rank_of), inventory.split_of_folder
         self._images = inventory.images
+        # The scenes that the images were cut from. Their label files need no image of their own.
         self._tiled = {dota.tile_of(each.stem).scene for each in self._images}
 
     def _rank_of(self, folder: Path) -> int:
@@ -78,136 +86,128 @@ class LabelPairing:
         return folder_names.label_rank(names, self.version)
 
     def read(self, files: Sequence[Path], named: bool) -> None:
-        """A ``named`` file must hold labels."""
+        """Read the files. If the user ``named`` one, it is an error for it not to hold labels."""
         files = [path for path in files if named or self._may_hold_labels(path)]
-        own = {path: self._image_of(path) for path in files}
-        chosen = self._surest(own)
-        in_use = {(path.parent, path.suffix.lower()) for path in chosen}
+        image_of = {path: self._image_of(path) for path in files}
+        # First the files that are named after an image.
+        chosen = self._best_ranked({path: image for path, image in image_of.items() if image})
         for path in chosen:
             with self.findings.catching():
-                self._read(path, own[path], named or self._rank(path.parent) < NO_LABEL_FOLDER)
-        settled = {
+                self._read(path, image_of[path], named or self._in_label_folder(path))
+        in_use = {(path.parent, path.suffix.lower()) for path in chosen}
+        labelled = {
             pair.image.parent
             for pair in self.found
-            if pair.image
-            and pair.kind.by_own_name
-            and self._rank(pair.path.parent) < NO_LABEL_FOLDER
+            if pair.image and pair.kind.by_own_name and self._in_label_folder(pair.path)
         }
-        open_folders = {
-            image.parent for image in self._images if self._needs_labels(image.parent)
-        } - settled
-        for path in files:
-            if own[path] is not None:
-                continue
+        folders = {image.parent for image in self._images} - labelled
+        needs_more = not labelled or any(self._split_of(each) != "test" for each in folders)
+        # Then the others, such as a COCO file or a map layer, for image folders not yet labelled.
+        for path in (each for each in files if image_of[each] is None):
             among_labels = (path.parent, path.suffix.lower()) in in_use or (
-                self._rank(path.parent) < NO_LABEL_FOLDER and not self._outranked(path, in_use)
+                self._in_label_folder(path) and not self._outranked(path, in_use)
             )
             is_area = class_key(path.stem).endswith(AREA_CLASSES)
             with self.findings.catching():
                 if path.suffix.lower() in (".txt", ".mat"):
                     if named or among_labels or not self._images or _stem(path) in self._tiled:
                         self._read(path, None, True)
-                elif open_folders or not settled or is_area or (path.parent, path.suffix) in in_use:
-                    self._read(path, None, named, settled)
-        self._settle_unknown()
+                elif needs_more or is_area or (path.parent, path.suffix) in in_use:
+                    self._read(path, None, named, labelled)
+        self._explain_if_empty()
 
-    def _needs_labels(self, folder: Path) -> bool:
-        return self.inventory.split_of_folder(folder) != "test"
+    def _in_label_folder(self, path: Path) -> bool:
+        return self._rank(path.parent) < NO_LABEL_FOLDER
 
     def _outranked(self, path: Path, in_use: set[tuple[Path, str]]) -> bool:
-        """Whether it lies in another set of labels than the one in use."""
-        split = self.inventory.split_of_folder(path.parent)
+        """Whether the file belongs to another set of labels than the one in use."""
+        split = self._split_of(path.parent)
         return any(
             self._rank(folder) < self._rank(path.parent) or self.declarations.manifest
             for folder, _ in in_use
-            if self.inventory.split_of_folder(folder) in (split, "") or self.declarations.manifest
+            if self._split_of(folder) in (split, "") or self.declarations.manifest
         )
 
     def _may_hold_labels(self, path: Path) -> bool:
         name, folders = path.name.lower(), self.inventory.folders(path.parent)
-        if path.suffix.lower() not in table.SUFFIXES or {"meta", "imagesets", yolo.SCORES} & set(
-            folders
+        if (
+            path.suffix.lower() not in table.SUFFIXES
+            or {"meta", "imagesets", yolo.SCORES}.intersection(folders)
+            or name.endswith((".aux.xml", ".shp.xml"))
+            or path in self.declarations.lists
+            or is_class_list(path)
         ):
             return False
-        if name.endswith((".aux.xml", ".shp.xml")) or path in self.declarations.lists:
-            return False
-        if is_class_list(path):
-            return False
         is_result = TASK_FILE.fullmatch(name) or name.endswith(".tif.txt")
-        if is_result or (self.declarations.is_predicted(path) and not self.trusted):
-            self._leave_out(path)
+        if is_result or (self.declarations.is_predicted(path) and not self.accept_predictions):
+            self._skip_predictions(path)
             return False
         is_note = path.suffix.lower() == ".txt" and _NOT_LABELS.fullmatch(path.stem.lower())
         return not is_note or bool(self.inventory.image_beside(path.stem, path))
 
-    def _leave_out(self, path: Path) -> None:
+    def _skip_predictions(self, path: Path) -> None:
         self.predictions.append(path)
         self.findings.leave_out(_PREDICTED, path)
 
     def _image_of(self, path: Path) -> Path | None:
         with self.findings.catching():
             image = self.inventory.image_beside(_stem(path), path)
-            splits = {self.inventory.split_of_folder(each.parent) for each in (path, image or path)}
-            # Another split's image of the same name is another image.
+            splits = {self._split_of(each.parent) for each in (path, image or path)}
+            # An image of the same name in another split is a different image.
             if len(splits - {""}) < 2 or (image and yolo_label_path(image) == path):
                 return image
         return None
 
-    def _surest(self, own: dict[Path, Path | None]) -> list[Path]:
-        """For each folder of images, the files of the surest set of labels."""
-        ranks = {}
-        for path, image in own.items():
-            if image:
-                expected = yolo_label_path(image), image.with_suffix(".txt")
-                declared = self.declarations.manifest and path.with_suffix(".txt") in expected
-                ranks[path] = self._rank(path.parent)
-                if declared and path.suffix.lower() == ".txt" and ranks[path] >= 0:
-                    ranks[path] = _DECLARED + (path.with_suffix(".txt") != expected[0])
+    def _best_ranked(self, image_of: dict[Path, Path]) -> list[Path]:
+        """For each folder of images, the files of its best-ranked set of labels."""
+        ranks: dict[Path, int] = {}
         best: dict[Path, int] = {}
-        folders = {path: image.parent for path, image in own.items() if image}
-        for path, rank in ranks.items():
-            best[folders[path]] = min(rank, best.get(folders[path], rank))
-        for folder in {
-            path.parent for path in ranks if NO_LABEL_FOLDER > ranks[path] > best[folders[path]]
-        }:
+        for path, image in image_of.items():
+            rank, as_text = self._rank(path.parent), path.with_suffix(".txt")
+            expected = yolo_label_path(image), image.with_suffix(".txt")
+            is_declared = self.declarations.manifest and as_text in expected
+            if is_declared and path.suffix.lower() == ".txt" and rank >= 0:
+                rank = _DECLARED_RANK + expected.index(as_text)
+            ranks[path], best[image.parent] = rank, min(rank, best.get(image.parent, rank))
+        beaten = {path for path, image in image_of.items() if ranks[path] > best[image.parent]}
+        for folder in {path.parent for path in beaten if ranks[path] < NO_LABEL_FOLDER}:
             self.findings.leave_out("Other sets of labels for the same images", folder)
-        return [path for path, rank in ranks.items() if rank == best[folders[path]]]
+        return [path for path in ranks if path not in beaten]
 
     def _read(
-        self, path: Path, image: Path | None, certain: bool, settled: set[Path] | None = None
+        self, path: Path, image: Path | None, must_be_labels: bool, skipped: Container[Path] = ()
     ) -> None:
-        """``certain`` says that the file is meant as labels. ``settled`` folders have theirs."""
+        """Read one file. Its labels for images in the ``skipped`` folders are dropped."""
         is_text = path.suffix.lower() == ".txt"
-        declared = self.declarations.about(path.parent) if is_text else Declared()
+        declared = self.declarations.for_folder(path.parent) if is_text else Declared()
         size = (lambda: self._frame(image).shown) if image else None
         source = LabelFile(path, self.findings, size, declared)
         if (kind := table.format_of(source)) is None:
-            if certain:
+            if must_be_labels:
                 raise table.unknown(source)
             self.unknown.append(table.unknown(source))
             self.findings.leave_out("Files in no label format that we know", path)
             return
-        if not self.trusted and kind.is_predicted(source):
-            self._leave_out(path)
+        if not self.accept_predictions and kind.is_predicted(source):
+            self._skip_predictions(path)
             return
-        split = self.inventory.split_of_folder(path.parent)
+        split = self._split_of(path.parent)
         if not (kind.by_own_name or image):
             split = folder_names.split_within(path.stem) or split
         if is_text and not image and self.need_images and _stem(path) not in self._tiled:
             raise self._missing(_stem(path), path)
-        pairs = (
-            self._on_map(source, image, split)
-            if kind is layers.FORMAT
-            else (
+        if kind is layers.FORMAT:
+            pairs = self._layer_pairs(source, image, split)
+        else:
+            pairs = (
                 pair
                 for entry in table.read(kind, source)
-                for pair in self._paired(entry, kind, path, image, split)
+                for pair in self._record_pairs(entry, kind, path, image, split)
             )
-        )
         for pair in pairs:
             if pair.kind is layers.FORMAT and pair.labels.area and not len(pair.labels.objects):
                 self.areas.append(pair)
-            elif not (settled and pair.image and pair.image.parent in settled):
+            elif not (pair.image and pair.image.parent in skipped):
                 self.found.append(pair)
 
     def _missing(self, name: str, path: Path) -> InputError:
@@ -216,7 +216,7 @@ class LabelPairing:
             "Add the image or remove its labels."
         )
 
-    def _paired(
+    def _record_pairs(
         self, entry: ImageRecord, kind: LabelFormat, path: Path, image: Path | None, split: str
     ) -> Iterator[Pair]:
         name, by_own_name = _stem(path), kind.by_own_name or entry.image is None
@@ -226,49 +226,43 @@ class LabelPairing:
                 name = without_image_suffix(PureWindowsPath(entry.image).name)
         labels = entry.labels
         if image and (kind.turned_by_exif or entry.size) and (len(labels.objects) or labels.area):
-            labels = placed(entry, self._frame(image), path, self.findings)
+            labels = in_stored_pixels(entry, self._frame(image), path, self.findings)
         pair = Pair(image, name, "" if by_own_name and image else split, path, kind, labels)
         if image is None and name in self._tiled:
             self.whole_scenes.append(pair)
         elif image or not self.need_images:
             yield pair
         elif kind is xview.FORMAT:
-            # As published, it labels an image that was never released.
+            # xView's published labels include an image that was never released.
             self.findings.leave_out("Labelled images that are missing", name)
         else:
             self.findings.fault(str(self._missing(name, path)))
 
-    def _on_map(self, source: LabelFile, image: Path | None, split: str) -> Iterator[Pair]:
-        """A file labels the image of its own name, or else those of its split that it touches."""
+    def _layer_pairs(self, source: LabelFile, image: Path | None, split: str) -> Iterator[Pair]:
+        """A map layer labels the image of its name, or else those in its split that it touches."""
+        path = source.path
         for layer in layers.read_layers(source):
-            if layer.is_predicted and not self.trusted:
-                self._leave_out(source.path)
+            if layer.is_predicted and not self.accept_predictions:
+                self._skip_predictions(path)
                 continue
-            places = (
-                {image: read_georeference(image)} if image else self._places(source.path, split)
-            )
+            places = {image: read_georeference(image)} if image else self._places(path, split)
             found = layers.labels_on(layer, places, self.findings)
             for each, labels in (found or ({image: Labels.of()} if image else {})).items():
-                yield Pair(
-                    each, each.stem, "" if image else split, source.path, layers.FORMAT, labels
-                )
+                yield Pair(each, each.stem, "" if image else split, path, layers.FORMAT, labels)
 
     def _places(self, path: Path, split: str) -> dict[Path, Georeference]:
-        of_split = [
-            each for each in self._images if self.inventory.split_of_folder(each.parent) == split
-        ]
-        images = (of_split if split else []) or self._images
-        images = [
-            each
-            for each in images
-            if folder_names.holds_images(self.inventory.folders(each.parent))
-        ] or [each for each in images if each.parent.name != "density"]
+        """The georeferences of the images that a map layer in that split may label."""
+        images = [each for each in self._images if split and self._split_of(each.parent) == split]
+        images = images or self._images
+        folders, holds_images = self.inventory.folders, folder_names.holds_images
+        preferred = [each for each in images if holds_images(folders(each.parent))]
+        images = preferred or [each for each in images if each.parent.name != "density"]
         if not images:
             raise InputError(f"{path} is a map layer, and needs the GeoTIFF that it labels.")
         places = {each: place for each in images if (place := self._place(each))}
         return places or {images[0]: read_georeference(images[0])}
 
-    def _settle_unknown(self) -> None:
+    def _explain_if_empty(self) -> None:
         if not self.found and not self.findings.faults:
             if self.predictions:
                 raise InputError(
@@ -279,18 +273,17 @@ class LabelPairing:
                 raise self.unknown[0]
 
 
-def settled(pairs: Sequence[Pair]) -> Pair:
-    """The one reading of several files for one image. Map layers add up."""
+def merged_pair(pairs: Sequence[Pair]) -> Pair:
+    """Combine one image's labels from several files. Map layers add up; other files must agree."""
     distinct: list[Pair] = []
     for pair in pairs:
         if not any(_agree(pair, other) and pair.path != other.path for other in distinct):
             distinct.append(pair)
     first, *others = distinct
     for other in others:
-        twins = first.path != other.path and first.path.with_suffix("") == other.path.with_suffix(
-            ""
-        )
-        if twins or not first.kind is other.kind is layers.FORMAT:
+        same_stem = first.path.with_suffix("") == other.path.with_suffix("")
+        are_layers = first.kind is other.kind is layers.FORMAT
+        if not are_layers or (same_stem and first.path != other.path):
             raise InputError(
                 f"{first.path} and {other.path} both label {first.name}, and differ. Name the one "
                 "to use with --labels, or move the other away."

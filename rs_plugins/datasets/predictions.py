@@ -1,4 +1,4 @@
-"""Reading predictions that are in one of the label formats, on a dataset's images."""
+"""Reading predictions that were saved in a label format, such as COCO, YOLO or GeoJSON."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -12,7 +12,7 @@ from rs_plugins.files.findings import Findings
 from rs_plugins.files.listing import without_image_suffix
 from rs_plugins.files.text import number, read_text
 from rs_plugins.formats.labels import layers, manifest, table, yolo
-from rs_plugins.formats.labels.label_file import Declared, LabelFile, placed
+from rs_plugins.formats.labels.label_file import Declared, LabelFile, in_stored_pixels
 from rs_plugins.formats.labels.record import LabelledImage, Labels, classes_of
 from rs_plugins.formats.results.detections import Detections
 from rs_plugins.imagery.exif import ExifFrame
@@ -22,21 +22,20 @@ Images = Mapping[str, Path | None]
 
 
 def read_predictions(place: Path, images: Images, findings: Findings) -> Detections | None:
-    """From a file or a folder that `predict` wrote. None if it holds no such files."""
+    """Read a file or a folder that `predict` wrote. Returns None if it holds no such files."""
     files, declared = [place], Declared()
     if (place / "data.yaml").is_file() and (found := manifest.read_manifest(place / "data.yaml")):
         files, declared = sorted(place.glob("labels/*.txt")), found.declared
     elif place.is_dir():
-        files = sorted(
-            each
-            for each in place.iterdir()
-            if each.suffix.lower() in table.SUFFIXES - {".txt", ".xml"}
-        )
+        suffixes = table.SUFFIXES - {".txt", ".xml"}
+        files = sorted(each for each in place.iterdir() if each.suffix.lower() in suffixes)
     parts: dict[str, LabelledImage] = {}
     kinds = {}
     for path in files:
         image = images.get(path.stem)
-        source = LabelFile(path, findings, partial(_shown_size, image) if image else None, declared)
+        source = LabelFile(
+            path, findings, partial(_displayed_size, image) if image else None, declared
+        )
         if kind := table.format_of(source):
             kinds[path.suffix.lower(), kind.name] = path
             for name, labels in _in_file(source, kind, images):
@@ -46,15 +45,13 @@ def read_predictions(place: Path, images: Images, findings: Findings) -> Detecti
         raise InputError(
             f"{place} holds both {first.name} and {second.name}. Name one file, or move the others."
         )
+    if not kinds:
+        return None
     classes = classes_of(parts.values())
-    return (
-        Detections.of({name: each.objects(classes) for name, each in parts.items()}, classes)
-        if kinds
-        else None
-    )
+    return Detections.of({name: each.objects(classes) for name, each in parts.items()}, classes)
 
 
-def _shown_size(image: Path) -> tuple[int, int]:
+def _displayed_size(image: Path) -> tuple[int, int]:
     return ExifFrame(image).shown
 
 
@@ -76,13 +73,10 @@ def _in_file(
         return
     for entry in table.read(kind, source):
         name = path.stem if kind.by_own_name or not entry.image else _name_of(entry.image, images)
-        image = images.get(name)
-        # Our own tables give pixels as they are stored.
-        labels = (
-            placed(entry, ExifFrame(image), path, source.findings)
-            if image and entry.size
-            else entry.labels
-        )
+        image, labels = images.get(name), entry.labels
+        # Our CSV files declare no size, and their coordinates need no EXIF rotation.
+        if image and entry.size:
+            labels = in_stored_pixels(entry, ExifFrame(image), path, source.findings)
         scores = path.parent.with_name(yolo.SCORES) / path.name if kind is yolo.FORMAT else None
         if scores and scores.is_file():
             values = [number(line) or 0 for line in read_text(scores).split()]
@@ -92,7 +86,7 @@ def _in_file(
 
 
 def _name_of(given: str, images: Images) -> str:
-    """Images of one name are told apart by their folders."""
+    """The key in ``images`` for a path, which has a prefix of folders if its stem is not unique."""
     if given in images:
         return given
     *folders, last = PureWindowsPath(given).parts or [""]

@@ -1,4 +1,4 @@
-"""Reads a dataset's labels, in whatever format, paired with its images."""
+"""Reading a dataset's labels, in any supported format, paired with its images."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,16 +10,16 @@ import shapely
 from rs_plugins.datasets.dataset import UNSPLIT, Dataset
 from rs_plugins.datasets.declarations import Declarations
 from rs_plugins.datasets.inventory import Inventory
-from rs_plugins.datasets.pairing import LabelPairing, Pair, settled
+from rs_plugins.datasets.pairing import LabelPairing, Pair, merged_pair
 from rs_plugins.errors import InputError
 from rs_plugins.files.findings import Findings
 from rs_plugins.files.listing import unique_names, visible_files
 from rs_plugins.formats.labels import dota, manifest, table
 from rs_plugins.formats.labels.record import LabelledImage, Labels, class_key, classes_of
-from rs_plugins.geometry.shapes import clockwise_corners, cross_themselves
+from rs_plugins.geometry.shapes import clockwise_corners, self_intersects
 from rs_plugins.imagery.finding import unread_among
 
-# split -> an image, or where it is missing a stand-in path -> what speaks for it
+# split -> an image (or a placeholder path, if it is missing) -> the labels found for it
 Members = dict[str, dict[Path, list[Pair]]]
 
 
@@ -33,7 +33,7 @@ def read_dataset(
     """Read a folder, a YOLO file, or one label file and the images near it.
 
     Args:
-        need_images: Otherwise labels whose image is missing are read too.
+        need_images: If false, labels whose image is missing are read too, instead of refused.
         labels: The file or folder to take labels from, even if a model made them.
         protocol: Chooses among the versions of DOTA's labels.
     """
@@ -46,13 +46,12 @@ def read_dataset(
         root = root.absolute().parent
     inventory = Inventory(root)
     named = labels or (None if path.is_dir() or is_manifest else path)
-    named = named and inventory.spelt(named)
+    named = named and inventory.canonical(named)
     files = inventory.files if not named else visible_files(named) if named.is_dir() else [named]
     nearby = list(dict.fromkeys([*files, *inventory.files]))
     declarations = Declarations(inventory, nearby, path if is_manifest else None, findings)
     version = protocol.removeprefix("dota-") if protocol in dota.CLASSES else None
-    options = dict(need_images=need_images, trusted=labels is not None)
-    pairs = LabelPairing(inventory, declarations, findings, version=version, **options)
+    pairs = LabelPairing(inventory, declarations, findings, need_images, version, bool(labels))
     pairs.read(files if named else [*files, *declarations.outside], named in files)
     if not pairs.found and not findings.faults:
         raise InputError(
@@ -65,16 +64,10 @@ def read_dataset(
     areas: dict[Path | None, list[Labels]] = {}
     for pair in pairs.areas:
         areas.setdefault(pair.image, []).append(pair.labels)
-    dataset = Dataset(
-        root,
-        {split: _scenes(each, areas, findings) for split, each in members.items() if each},
-        {
-            each.name: LabelledImage(each.name, None, each.path, each.labels)
-            for each in pairs.whole_scenes
-        },
-        list(dict.fromkeys(each.kind.name for each in pairs.found if each.labels.classes)),
-        origin,
-    )
+    splits = {split: _scenes(each, areas, findings) for split, each in members.items() if each}
+    whole = {it.name: LabelledImage(it.name, None, it.path, it.labels) for it in pairs.whole_scenes}
+    formats = list(dict.fromkeys(each.kind.name for each in pairs.found if each.labels.classes))
+    dataset = Dataset(root, splits, whole, formats, origin)
     _note_spellings(dataset.scenes, findings)
     return dataset
 
@@ -86,7 +79,7 @@ def _members(
     findings: Findings,
     partial: bool,
 ) -> tuple[Members, str]:
-    """The images of each split, and where the splits came from. A ``partial`` set is one file's."""
+    """Each split's images, and how that was decided. ``partial`` means one named label file."""
     members: Members = {}
     by_image: dict[Path, list[Pair]] = {}
     labelled = {pair.image for pair in pairs.found}
@@ -95,17 +88,18 @@ def _members(
         by_image.setdefault(key, []).append(pair)
         split = pair.split or inventory.split_of_folder(key.parent)
         members.setdefault(split, {}).setdefault(key, []).append(pair)
-    quiet = {
+    # In these folders, an image that no file labels is taken to show no objects.
+    with_background = {
         pair.image.parent
         for pair in pairs.found
         if pair.image
-        and pair.kind.silence_is_background
+        and pair.kind.unlisted_are_background
         and not (partial and pair.kind.by_own_name)
         # A table for one split says nothing of other images that share its folder.
         and pair.split in (UNSPLIT, inventory.split_of_folder(pair.image.parent))
     }
     for image in inventory.images:
-        if image not in by_image and image.parent in quiet:
+        if image not in by_image and image.parent in with_background:
             members.setdefault(inventory.split_of_folder(image.parent), {})[image] = []
     origin = "by the names of folders and files" if set(members) - {UNSPLIT} else "as none is named"
     if declared.splits and not partial:
@@ -113,11 +107,9 @@ def _members(
     elif "train" in members:
         for image in members.pop(UNSPLIT, ()):
             findings.leave_out("Images in no split's folder", image)
-    tests = members.get("test", {})
-    # RSOC and ShanghaiTech have only this beside train_data, and report on it.
-    if "val" not in members and any(
-        "test_data" in inventory.folders(each.parent) for each in tests
-    ):
+    test_folders = (inventory.folders(each.parent) for each in members.get("test", {}))
+    # RSOC and ShanghaiTech have only train_data and test_data, and results are given on the latter.
+    if "val" not in members and any("test_data" in folders for folders in test_folders):
         members["val"] = members.pop("test")
     used = {image for each in members.values() for image in each}
     for image in inventory.images if not partial else ():
@@ -130,10 +122,7 @@ def _members(
 
 
 def _as_declared(
-    declared: Declarations,
-    by_folder: Members,
-    by_image: dict[Path, list[Pair]],
-    findings: Findings,
+    declared: Declarations, by_folder: Members, by_image: dict[Path, list[Pair]], findings: Findings
 ) -> Members:
     members: Members = {}
     for split, images in declared.splits.items():
@@ -141,13 +130,13 @@ def _as_declared(
         if split == "train" or any(image in by_image for image in images):
             members[split] = {image: by_image.get(image, []) for image in images}
     listed = {image for images in declared.splits.values() for image in images}
-    is_whole = bool(declared.manifest and declared.manifest.entries)
-    is_whole = is_whole or bool(declared.splits.keys() & {"train", "trainval"})
+    is_exhaustive = bool(declared.manifest and declared.manifest.entries)
+    is_exhaustive = is_exhaustive or bool(declared.splits.keys() & {"train", "trainval"})
     for split, paired in by_folder.items():
         for image, pairs in paired.items():
             if image in listed:
                 continue
-            if is_whole or split in declared.splits:
+            if is_exhaustive or split in declared.splits:
                 findings.leave_out("Images in no declared split", image, bool(pairs))
             else:
                 members.setdefault(split, {})[image] = pairs
@@ -165,33 +154,29 @@ def _scenes(
             scenes.append(LabelledImage(name, key, None, labels))
             continue
         with findings.catching():
-            pair = settled(members[key])
+            pair = merged_pair(members[key])
             labels = Labels.joined([pair.labels, *areas.get(pair.image, ())])
             if labels.area is not None:
                 inside = shapely.intersects_xy(labels.area, *labels.objects.centres.T)
                 findings.leave_out("Objects outside the labelled area", name, (~inside).sum())
                 labels = labels.of_rows(inside)
             scenes.append(LabelledImage(name, pair.image, pair.path, labels))
-    return _tidied(scenes, findings) if scenes else []
+    return _with_clockwise_corners(scenes, findings) if scenes else []
 
 
-def _tidied(scenes: list[LabelledImage], findings: Findings) -> list[LabelledImage]:
-    """With every outline clockwise. All at once, since most scenes have few objects."""
+def _with_clockwise_corners(scenes: list[LabelledImage], findings: Findings) -> list[LabelledImage]:
+    """Order all corners in one call, which is much quicker than one call for each small scene."""
     points = np.concatenate([scene.labels.objects.points for scene in scenes])
     ends = np.cumsum([len(scene.labels.objects) for scene in scenes])[:-1]
-    crossings, outlines = (
-        np.split(each(points), ends) for each in (cross_themselves, clockwise_corners)
-    )
-    tidied = []
+    crossings = np.split(self_intersects(points), ends)
+    outlines = np.split(clockwise_corners(points), ends)
+    result = []
     for scene, crossed, corners in zip(scenes, crossings, outlines, strict=True):
-        findings.note(
-            "Objects whose corners crossed, now put in order",
-            scene.label_path,
-            int(crossed.sum()),
-        )
+        what = "Objects whose corners crossed, now put in order"
+        findings.note(what, scene.label_path, int(crossed.sum()))
         labels = replace(scene.labels, objects=scene.labels.objects.at(corners))
-        tidied.append(replace(scene, labels=labels))
-    return tidied
+        result.append(replace(scene, labels=labels))
+    return result
 
 
 def _note_spellings(scenes: Sequence[LabelledImage], findings: Findings) -> None:
@@ -205,7 +190,7 @@ def _note_spellings(scenes: Sequence[LabelledImage], findings: Findings) -> None
 
 
 def read_scenes(path: Path, need_images: bool = True) -> list[LabelledImage]:
-    """Every labelled split as one. Oddities are logged."""
+    """The labelled images of all splits. Warnings about them are logged."""
     findings = Findings()
     scenes = read_dataset(path, findings, need_images).scenes
     findings.log()

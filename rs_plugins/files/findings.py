@@ -1,4 +1,4 @@
-"""What reading a dataset found wrong or odd."""
+"""The errors and warnings that are collected while a dataset is read."""
 
 import logging
 from collections.abc import Iterator
@@ -16,7 +16,10 @@ class _Note:
 
 
 class Findings:
-    """Faults, which stop a run, and oddities, which are counted and reported."""
+    """Collects faults (errors) and notes (warnings, which are counted by their text).
+
+    A fault is raised at once, unless ``stop_at_fault`` is off so that all can be listed.
+    """
 
     EXAMPLES = 10
 
@@ -32,6 +35,7 @@ class Findings:
 
     @contextmanager
     def catching(self) -> Iterator[None]:
+        """Treat an ``InputError`` in the block as a fault."""
         try:
             yield
         except InputError as error:
@@ -40,6 +44,7 @@ class Findings:
             self.faults.append(str(error))
 
     def note(self, what: str, where: object, count: int = 1, is_omission: bool = False) -> None:
+        """Record ``count`` more cases of ``what``. A count of 0 or False records nothing."""
         if count:
             note = self._notes.setdefault(what, _Note(is_omission))
             note.total += int(count)

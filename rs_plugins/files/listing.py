@@ -28,13 +28,13 @@ def without_image_suffix(name: str) -> str:
 
 
 def visible_files(folder: Path) -> list[Path]:
-    """Every file at or below ``folder``, less hidden ones and the litter of archivers."""
+    """Every file under ``folder``, except hidden ones and those in ``__MACOSX``."""
     found: list[Path] = []
     pending: list[tuple[Path, tuple[Path, ...]]] = [(folder, ())]
     entries_seen = 0
     while pending:
         parent, ancestors = pending.pop()
-        # A link back to a folder above would never end.
+        # Following a symbolic link to an ancestor would loop forever.
         if (real := parent.resolve()) in ancestors:
             continue
         with os.scandir(parent) as entries:
@@ -55,9 +55,9 @@ def visible_files(folder: Path) -> list[Path]:
 
 
 def unique_names(paths: Iterable[Path]) -> dict[str, Path]:
-    """Files by their names less the suffix, which is how DOTA's files refer to images.
+    """Name each file by its stem, which is how DOTA's files refer to images.
 
-    Where several share one, each is preceded by the folders that tell it apart: ``may-0001``.
+    Files that share a stem get a prefix of the folders that tell them apart: ``may-0001``.
     """
     groups: dict[str, list[Path]] = {}
     for path in (paths := list(paths)):
@@ -68,13 +68,14 @@ def unique_names(paths: Iterable[Path]) -> dict[str, Path]:
         groups.setdefault(path.stem, []).append(path)
     names: dict[Path, str] = {}
     for stem, group in groups.items():
-        if len(group) > 1:
-            group = list({os.path.abspath(path): path for path in group}.values())  # noqa: PTH100
-        folders = [set(path.absolute().parent.parts) for path in group if len(group) > 1]
-        common = set.intersection(*folders) if folders else set()
-        for path in group:
-            own = [part for part in path.absolute().parent.parts if part not in common]
-            names[path] = "-".join([*own, stem]) if folders else stem
+        if len(group) == 1:
+            names[group[0]] = stem
+            continue
+        distinct = {os.path.abspath(path): path for path in group}.values()  # noqa: PTH100
+        folders = {path: path.absolute().parent.parts for path in distinct}
+        common = set.intersection(*map(set, folders.values()))
+        for path, parts in folders.items():
+            names[path] = "-".join([*(part for part in parts if part not in common), stem])
     named: dict[str, Path] = {}
     for path in filter(names.__contains__, paths):
         if (first := named.setdefault(names[path], path)) != path:

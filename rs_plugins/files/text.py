@@ -1,4 +1,4 @@
-"""What the readers of text files share."""
+"""Reading text, JSON and XML files, with size limits and errors that name the place."""
 
 import codecs
 import contextlib
@@ -19,7 +19,7 @@ _SEPARATORS = str.maketrans(',;"', "   ")
 
 
 class FormatError(ValueError):
-    """What is wrong with a part of a file, in our own words. The reader adds where."""
+    """A part of a file is malformed. The reader that catches this adds the file and position."""
 
 
 def check_size(path: Path, limit: int = MAX_TEXT_BYTES) -> None:
@@ -61,9 +61,9 @@ def read_xml(path: Path) -> Element:
     check_size(path, MAX_XML_BYTES)
     try:
         content = path.read_bytes().removeprefix(codecs.BOM_UTF8).lstrip() or b"<annotation/>"
-        # The guarded parser is several times as slow, and only a declaration needs it.
-        declares = b"<!" in content or b"\0" in content[:8]
-        return ElementTree.fromstring(content) if declares else fromstring(content)
+        # defusedxml is several times slower, and is needed only if there may be a DTD.
+        may_have_dtd = b"<!" in content or b"\0" in content[:8]
+        return ElementTree.fromstring(content) if may_have_dtd else fromstring(content)
     except DefusedXmlException:
         raise InputError(f"{path} declares XML entities, which are never expanded.") from None
     except ParseError as error:
@@ -74,7 +74,7 @@ def read_xml(path: Path) -> Element:
 
 
 def with_spaces(text: str) -> str:
-    """Commas, semicolons and quotes made spaces, so that ``split`` finds the fields."""
+    """Replace commas, semicolons and quotes with spaces, so that ``split`` finds the fields."""
     return text.translate(_SEPARATORS) if any(mark in text for mark in ',;"') else text
 
 
@@ -86,19 +86,19 @@ def number(text: Any) -> float | None:
 
 
 def coordinates(values: Any) -> list[float]:
-    """Numbers, or a fault that names the first value that is none."""
+    """Convert values to floats. The error names the first that is not a valid coordinate."""
     if not isinstance(values, list | tuple):
-        raise FormatError(f"{shown(values)} is not a list of coordinates")
+        raise FormatError(f"{excerpt(values)} is not a list of coordinates")
     with contextlib.suppress(ValueError, TypeError, OverflowError):
         numbers = list(map(float, values))
         if sum(map(abs, numbers)) <= MAX_COORDINATE:
             return numbers
     for value in values:
         if (parsed := number(value)) is None or not abs(parsed) <= MAX_COORDINATE:
-            raise FormatError(f"{shown(value)} is not a coordinate")
+            raise FormatError(f"{excerpt(value)} is not a coordinate")
     return numbers
 
 
-def shown(value: Any) -> str:
-    """Enough of a user's value for a message."""
+def excerpt(value: Any) -> str:
+    """The start of a user's value, quoted for an error message."""
     return repr(value[:40]) if isinstance(value, str) else repr(value)[:40]

@@ -8,7 +8,7 @@ from pathlib import Path
 from mmengine.config import Config
 
 from rs_plugins.datasets.dataset import Dataset
-from rs_plugins.datasets.inspection import for_training, inspect_images
+from rs_plugins.datasets.inspection import without_leaks, inspect_images
 from rs_plugins.datasets.reading import read_dataset
 from rs_plugins.engine import configs
 from rs_plugins.errors import InputError
@@ -69,7 +69,7 @@ def training_data(
     dataset = replace(dataset, splits=splits, whole_scenes=read(roots["val"]).whole_scenes)
     if not shared:
         dataset = replace(dataset, splits_from="as the config names them")
-    dataset = for_training(
+    dataset = without_leaks(
         replace(dataset, infos=inspect_images(dataset.scenes, findings)), findings, trainval
     )
     if not classes_of(dataset.splits["train"]):

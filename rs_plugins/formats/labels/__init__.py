@@ -1,1 +1,1 @@
-"""A module for each label format, and one table of them."""
+"""A module for each label format. ``table`` lists them all."""

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from rs_plugins.files.text import FormatError, coordinates, shown
+from rs_plugins.files.text import FormatError, coordinates, excerpt
 from rs_plugins.formats.labels.label_file import (
     GENERATOR,
     ImageRecord,
@@ -24,12 +24,11 @@ def _read(source: LabelFile) -> Iterator[ImageRecord]:
     found = {str(each["id"]): LabelBuilder() for each in content["images"]}
     if len(found) < len(content["images"]):
         raise FormatError("two images have the same id")
-    for position, each in enumerate(content.get("annotations") or (), start=1):
-        source.where = f"annotation {position}"
+    for each in source.numbered("annotation", content.get("annotations") or ()):
         image, category = str(each["image_id"]), str(each["category_id"])
         if image not in found or category not in classes:
             raise FormatError(
-                f"its image {shown(image)} or category {shown(category)} is not listed"
+                f"its image {excerpt(image)} or category {excerpt(category)} is not listed"
             )
         if isinstance(each.get("segmentation"), dict):
             source.findings.note("Objects given as masks, read as their boxes", source.path)
@@ -46,13 +45,11 @@ def _add(shapes: LabelBuilder, name: str, annotation: dict[str, Any]) -> None:
     extras = annotation["attributes"] if isinstance(get("attributes"), dict) else {}
     ignored = any(map(is_flagged, (get("iscrowd"), get("ignore"), get("difficult"))))
     ignored = ignored or is_flagged(extras.get("difficult"))
-    # CVAT's, for a box that is stored level.
+    # CVAT exports a rotated box as a horizontal one with a `rotation` attribute.
     (degrees,) = coordinates([extras.get("rotation") or 0])
     parts = get("segmentation")
     if isinstance(parts, list) and any(parts) and not (degrees and get("bbox")):
-        outlines = [
-            coordinates(part) for part in (parts if isinstance(parts[0], list) else [parts])
-        ]
+        outlines = list(map(coordinates, parts if isinstance(parts[0], list) else [parts]))
         if any(len(outline) % 2 for outline in outlines):
             raise FormatError("its outline has an odd number of coordinates")
         if len(values := [value for outline in outlines for value in outline]) > 4:
@@ -84,7 +81,7 @@ def write(
     classes: Sequence[str],
     predicted: bool = False,
 ) -> None:
-    """From each image's file name, size and objects. A difficult object is a crowd."""
+    """Write each image's ``(file name, size, objects)``. Difficult objects get ``iscrowd``."""
     listed: list[dict[str, Any]] = []
     annotations: list[dict[str, Any]] = []
     for name, (width, height), objects in images:
@@ -107,6 +104,5 @@ def write(
             )
     categories = [dict(id=label + 1, name=name) for label, name in enumerate(classes)]
     about = dict(description=GENERATOR) if predicted else {}
-    path.write_text(
-        json.dumps(dict(info=about, images=listed, categories=categories, annotations=annotations))
-    )
+    content = dict(info=about, images=listed, categories=categories, annotations=annotations)
+    path.write_text(json.dumps(content))

@@ -8,13 +8,11 @@ from rs_plugins.formats.labels.record import LabelBuilder, class_name
 
 
 def _read(source: LabelFile) -> Iterator[ImageRecord]:
-    for position, image in enumerate(source.json, start=1):
-        source.where, shapes = f"image {position}", LabelBuilder()
+    for image in source.numbered("image", source.json):
+        shapes = LabelBuilder()
         for each in image["annotations"]:
-            box = [each["coordinates"][key] for key in ("x", "y", "width", "height")]
-            x, y, width, height = coordinates(box)
-            bounds = x - width / 2, y - height / 2, x + width / 2, y + height / 2
-            shapes.box(class_name(each["label"]), bounds)
+            box = coordinates([each["coordinates"][key] for key in ("x", "y", "width", "height")])
+            shapes.centred_box(class_name(each["label"]), box)
         yield ImageRecord(shapes.labels(), image["image"].strip())
 
 

@@ -11,7 +11,8 @@ from rs_plugins.files.text import FormatError, coordinates, number
 from rs_plugins.formats.labels.label_file import ImageRecord, LabelFile, LabelFormat, declared_size
 from rs_plugins.formats.labels.record import DEFAULT_CLASS, LabelBuilder, class_name, is_flagged
 
-# By a header's letters and digits. The first that is there wins.
+_CORNERS = tuple(f"{axis}{corner}" for corner in "1234" for axis in "xy")
+# The accepted headers of each column, without case or punctuation. Earlier ones are preferred.
 _COLUMNS = dict(
     image="imagepath image imageid imagename file filename filepath path",
     label="class classname label category",
@@ -26,11 +27,11 @@ _COLUMNS = dict(
     angle="angle rotation theta",
     score="score confidence",
     difficult="difficult",
-    **{f"{axis}{corner}": f"{axis}{corner}" for corner in "1234" for axis in "xy"},
+    **{corner: corner for corner in _CORNERS},
 )
-_CORNERS = tuple(f"{axis}{corner}" for corner in "1234" for axis in "xy")
 _BOUNDS, _SIDES = ("xmin", "ymin", "xmax", "ymax"), ("width", "height")
-_SHAPES = (_CORNERS, _BOUNDS, (*_BOUNDS[:2], *_SIDES), ("x", "y", *_SIDES), ("x", "y"))
+_CORNER_AND_SIDES, _XY_AND_SIDES = ("xmin", "ymin", *_SIDES), ("x", "y", *_SIDES)
+_SHAPES = (_CORNERS, _BOUNDS, _CORNER_AND_SIDES, _XY_AND_SIDES, ("x", "y"))
 _SEPARATORS = "\t;, "
 _THOUSANDS = re.compile(r"[1-9]\d?,\d{3}")
 _EXPECTED = (
@@ -100,12 +101,12 @@ def _numbers(cells: list[str]) -> list[float]:
 
 
 def _unescaped(cell: str) -> str:
-    """Without the mark that keeps a spreadsheet from running it."""
+    """Remove the apostrophe that keeps a spreadsheet from running a cell as a formula."""
     return cell[1:] if cell[:2] in ("'=", "'+", "'-", "'@") else cell
 
 
 def _adder(header: Header) -> Callable[[LabelBuilder, str, list[float], bool], None]:
-    if header.shape == _SHAPES[3]:
+    if header.shape == _XY_AND_SIDES:
         raise FormatError(
             "x, y, width and height are boxes, but x and y may be a corner or the centre. For a "
             "corner, call them xmin and ymin; or else give xmin, ymin, xmax and ymax"
@@ -114,7 +115,7 @@ def _adder(header: Header) -> Callable[[LabelBuilder, str, list[float], bool], N
         raise FormatError(
             "its angle may be in degrees or in radians. Give the corners, as x1 to y4"
         )
-    if header.shape == _SHAPES[2]:
+    if header.shape == _CORNER_AND_SIDES:
         return lambda shapes, name, box, flag: shapes.box(
             name, (*box[:2], box[0] + box[2], box[1] + box[3]), flag
         )
@@ -126,7 +127,7 @@ def _read(source: LabelFile) -> Iterator[ImageRecord]:
     columns, add = header.columns, _adder(header)
     places = [columns[key] for key in header.shape]
     image, label, flag, score = map(columns.get, ("image", "label", "difficult", "score"))
-    sized = header.shape in _SHAPES[:2] and columns.keys() >= set(_SIDES)
+    sized = header.shape in (_CORNERS, _BOUNDS) and columns.keys() >= set(_SIDES)
     found: dict[str | None, LabelBuilder] = {} if image is not None else {None: LabelBuilder()}
     sizes, largest = {}, 0.0
     for line, row in _rows(source.text, header.separator, source):
@@ -140,7 +141,7 @@ def _read(source: LabelFile) -> Iterator[ImageRecord]:
         shapes = found.get(name) or found.setdefault(name, LabelBuilder())
         cells = [row[place] for place in places]
         values = _numbers(cells) if any(cells) or image is None else [0.0] * 4
-        # A row with no box, or with zeros, lists an image that shows nothing.
+        # A row with no box, or with only zeros, lists an image that has no objects.
         if any(values) or len(values) == 2:
             kind = DEFAULT_CLASS if label is None else class_name(_unescaped(row[label]))
             add(shapes, kind, values, flag is not None and is_flagged(row[flag]))
@@ -162,9 +163,9 @@ def _has_boxes(source: LabelFile) -> bool:
 
 
 def _has_points(source: LabelFile) -> bool:
-    """With no header, a file must be named as its image is, and start with a number."""
+    """A file with no header must have its image's name, and start with a number."""
     start = source.text.strip()[:1]
-    return bool(_header(source) or (source.shown_size and start in '-+.0123456789"'))
+    return bool(_header(source) or (source.displayed_size and start in '-+.0123456789"'))
 
 
 def _has_scores(source: LabelFile) -> bool:

@@ -11,11 +11,13 @@ from rs_plugins.formats.labels.record import LabelBuilder, class_name, is_flagge
 
 
 def _add(shapes: LabelBuilder, shape: Element) -> bool:
+    """Add a shape, and return whether its kind is one that we read."""
+
     def numbers(*keys: str) -> list[float]:
         return coordinates([shape.attrib[key] for key in keys])
 
-    name, radians = class_name(shape.get("label")), coordinates([shape.get("rotation", 0)])[0]
-    radians = math.radians(radians)
+    name = class_name(shape.get("label"))
+    radians = math.radians(*coordinates([shape.get("rotation", 0)]))
     difficult = any(each.get("name") == "difficult" and is_flagged(each.text) for each in shape)
     if shape.tag == "box":
         shapes.box(name, numbers("xtl", "ytl", "xbr", "ybr"), difficult, radians)

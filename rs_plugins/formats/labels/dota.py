@@ -12,11 +12,10 @@ from rs_plugins.files.text import (
     MAX_COORDINATE,
     FormatError,
     coordinates,
+    excerpt,
     number,
-    shown,
     with_spaces,
 )
-from rs_plugins.formats.labels import dota
 from rs_plugins.formats.labels.label_file import ImageRecord, LabelFormat
 from rs_plugins.formats.labels.record import Labels, class_name
 
@@ -35,7 +34,7 @@ _EXPECTED = "Each line must be `x1 y1 x2 y2 x3 y3 x4 y4 class difficult`, with d
 _HEADER = re.compile(r"([A-Za-z][A-Za-z _-]*):(.*)")
 _EMPTY_FIELD = re.compile(r"[,;][ \t]*[,;][ \t]*[^,; \t\n]")
 _TILE_NAME = re.compile(r"(.+?)__(\d{1,9}(?:\.\d{1,20})?)__(\d{1,9})___(\d{1,9})")
-# The devkit's middle field is a scale, and MMRotate's a window size in pixels.
+# A tile name's second field is a scale in DOTA's devkit, and a window size in MMRotate.
 _LARGEST_SCALE = 16
 
 
@@ -49,19 +48,11 @@ class TileName(NamedTuple):
 
 
 def tile_of(name: str) -> TileName:
-    """Read either splitter's tile name. Any other name is that of a whole scene."""
+    """Parse a tile's name from DOTA's or MMRotate's splitter. Any other name is a whole scene's."""
     if not (parts := _TILE_NAME.fullmatch(name)) or not float(parts[2]):
         return TileName(name)
-    middle = float(parts[2])
-    return TileName(
-        parts[1], int(parts[3]), int(parts[4]), middle if middle <= _LARGEST_SCALE else 1.0
-    )
-
-
-def read_resolution(path: Path) -> float | None:
-    """The ``gsd:`` of a label file, without reading its objects."""
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
-        return _take_headers(_rows(with_spaces(file.read(4096))))
+    scale = float(parts[2]) if float(parts[2]) <= _LARGEST_SCALE else 1.0
+    return TileName(parts[1], int(parts[3]), int(parts[4]), scale)
 
 
 def _rows(text: str) -> dict[int, list[str]]:
@@ -84,7 +75,7 @@ def parse_labels(text: str, path: Path) -> Labels:
     if spaced is not text and (empty := _EMPTY_FIELD.search(text)):
         raise fault(text.count("\n", 0, empty.start()) + 1, "one of its fields is empty")
 
-    # A file has few different endings, so each is parsed once.
+    # Lines end in only a few different classes and flags, so each ending is parsed once.
     endings: dict[str, tuple[str, float | None]] = {}
     values: list[float] = []
     for line, fields in rows.items():
@@ -104,7 +95,7 @@ def parse_labels(text: str, path: Path) -> Labels:
     if not (fine := np.abs(quads) <= MAX_COORDINATE).all():
         row, column = divmod(int(fine.argmin()), 8)
         line = list(rows)[row]
-        raise fault(line, f"{shown(rows[line][column])} is not a coordinate")
+        raise fault(line, f"{excerpt(rows[line][column])} is not a coordinate")
     if any(flag is not None for _, flag in endings.values()):
         # Where other lines end in a flag, `ship yes` is a bad flag, not a class of two words.
         for ending, (name, flag) in endings.items():
@@ -112,9 +103,8 @@ def parse_labels(text: str, path: Path) -> Labels:
                 line = next(line for line, fields in rows.items() if fields[8] == ending)
                 raise fault(line, f"{name!r} has no difficult flag")
     parsed = [endings[fields[8]] for fields in rows.values()]
-    return Labels.of(
-        quads, [name for name, _ in parsed], [bool(flag) for _, flag in parsed], resolution
-    )
+    names, flags = [name for name, _ in parsed], [bool(flag) for _, flag in parsed]
+    return Labels.of(quads, names, flags, resolution)
 
 
 def _take_headers(rows: dict[int, list[str]]) -> float | None:
@@ -127,7 +117,7 @@ def _take_headers(rows: dict[int, list[str]]) -> float | None:
         if not header and any(number(word) is not None for word in joined.split()):
             break
         if header and header[1].strip().lower() == "gsd":
-            # A decimal comma is a space by now.
+            # `with_spaces` has turned any decimal comma into a space.
             metres = number(header[2].strip().replace(" ", "."))
             resolution = metres if metres and 0 < metres < math.inf else None
         elif not header and (line > 3 or (len(rows) == 1 and "x1" not in joined.lower())):
@@ -140,43 +130,36 @@ def _class_and_flag(words: list[str]) -> tuple[str, float | None]:
     flag = number(words[-1]) if len(words) > 1 else None
     if flag is not None:
         if flag not in (0, 1, 2):
-            raise FormatError(f"{shown(words[-1])} is not a difficult flag")
+            raise FormatError(f"{excerpt(words[-1])} is not a difficult flag")
         words.pop()
     if number(words[0]) is not None and not (len(words) == 1 and words[0].isdigit()):
         raise FormatError(f"the number {words[0][:40]} stands where the class should")
     return class_name(" ".join(words)), flag
 
 
-# It comes after YOLO in the table, and its own message says best what is wrong with a line.
+# It accepts any text file that is not YOLO's, since its errors best explain a malformed line.
 FORMAT = LabelFormat(
     "DOTA",
     (".txt",),
     lambda source: True,
     lambda source: [ImageRecord(parse_labels(source.text, source.path))],
-    silence_is_background=True,
+    unlisted_are_background=True,
     turned_by_exif=False,
 )
 
 
 def write_labels(path: Path, labels: Labels) -> None:
     for name in labels.classes:
-        if with_spaces(name) != name or (
-            number(name.split()[0]) is not None and not name.isdigit()
-        ):
+        has_leading_number = number(name.split()[0]) is not None and not name.isdigit()
+        if with_spaces(name) != name or has_leading_number:
             raise InputError(
                 f"DOTA's format cannot hold the class {name!r}, with its separator or leading "
                 "number. Rename it, or convert to another format."
             )
     lines = [f"gsd:{labels.ground_resolution}\n"] if labels.ground_resolution else []
-    lines += [
-        f"{' '.join(f'{value:.10g}' for value in quad)} {name} {flag:d}\n"
-        for quad, name, flag in zip(
-            labels.objects.quads.tolist(),
-            labels.names,
-            labels.objects.difficult.tolist(),
-            strict=True,
-        )
-    ]
+    quads, flags = labels.objects.quads.tolist(), labels.objects.difficult.tolist()
+    for quad, name, flag in zip(quads, labels.names, flags, strict=True):
+        lines.append(f"{' '.join(f'{value:.10g}' for value in quad)} {name} {flag:d}\n")
     path.write_text("".join(lines), encoding="utf-8", newline="\n")
 
 
@@ -184,10 +167,12 @@ _FOLDERS = ("", "labelTxt", "labelTxt-v1.0", "labelTxt-v1.5", "labelTxt-v2.0", "
 
 
 def noted_resolution(image: Path) -> float | None:
-    """Metres a pixel, from the ``gsd:`` line of its label or meta file."""
+    """An image's metres per pixel, from the ``gsd:`` line of its label or meta file."""
     for folder in image.absolute().parents[:3]:
         for labels in _FOLDERS:
             path = folder / labels / f"{image.stem}.txt"
-            if path.is_file() and (metres := dota.read_resolution(path)):
-                return metres
+            if path.is_file():
+                with path.open(encoding="utf-8-sig", errors="replace") as file:
+                    if metres := _take_headers(_rows(with_spaces(file.read(4096)))):
+                        return metres
     return None

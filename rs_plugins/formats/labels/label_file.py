@@ -1,6 +1,6 @@
-"""What a format's module is given, and what it gives."""
+"""The interface of a label format: the file that its reader takes, and the records it returns."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -22,30 +22,30 @@ from rs_plugins.files.text import (
 from rs_plugins.formats.labels.record import Labels
 from rs_plugins.imagery.exif import ExifFrame
 
-# What our results carry, so that they are never taken for labels.
+# The mark in our prediction files, which keeps them from being mistaken for labels.
 GENERATOR = "rs-plugins predictions"
 
 
 @dataclass(frozen=True)
 class Declared:
-    """What the dataset says of its YOLO files."""
+    """What a dataset's manifest or class list declares about its YOLO files."""
 
     names: Mapping[int, str] | None = None
     keypoints: int = 0
-    """The numbers that follow a pose's box."""
+    """How many keypoint values follow the box on each line of a pose dataset."""
 
 
 @dataclass
 class LabelFile:
-    """A file, parsed at most once however many formats look at it."""
+    """A file that may hold labels. It is parsed only once, however many formats examine it."""
 
     path: Path
     findings: Findings
-    shown_size: Callable[[], Sequence[int]] | None = None
-    """Of the image of the file's own name, as a viewer shows it."""
+    displayed_size: Callable[[], Sequence[int]] | None = None
+    """Returns the size, after EXIF rotation, of the image that has the file's name."""
     declared: Declared = Declared()
     where: str = ""
-    """The part being read, for a message."""
+    """The part of the file that is being read, for error messages."""
 
     @cached_property
     def text(self) -> str:
@@ -58,12 +58,18 @@ class LabelFile:
 
     @cached_property
     def xml(self) -> Element:
-        """With tags in lower case, and no namespaces."""
+        """The root element, with tags in lower case and without namespaces."""
         root = read_xml(self.path)
         for element in root.iter():
             if not element.tag.islower() or "}" in element.tag:
                 element.tag = element.tag.rpartition("}")[2].lower()
         return root
+
+    def numbered(self, noun: str, items: Iterable[Any]) -> Iterator[Any]:
+        """Yield the items, setting ``where`` to the position of each, such as "shape 3"."""
+        for position, item in enumerate(items, start=1):
+            self.where = f"{noun} {position}"
+            yield item
 
     def has(self, *keys: str) -> bool:
         return isinstance(self.json, dict) and all(key in self.json for key in keys)
@@ -77,13 +83,13 @@ class LabelFile:
 class ImageRecord(NamedTuple):
     labels: Labels
     image: str | None = None
-    """As the file names it."""
+    """The image's name or path, as the file gives it."""
     size: tuple[float, float] | None = None
-    """That which the file declares for the image."""
+    """The image's width and height, as the file gives them."""
 
 
 def declared_size(width: Any, height: Any) -> tuple[float, float] | None:
-    """Some tools write zeros."""
+    """The size that a file gives for its image, or None if invalid. Some tools write zeros."""
     across, down = number(width) or 0, number(height) or 0
     return (across, down) if 0 < across < 1e9 and 0 < down < 1e9 else None
 
@@ -95,26 +101,31 @@ class LabelFormat:
     recognises: Callable[[LabelFile], bool]
     read: Callable[[LabelFile], Iterable[ImageRecord]]
     by_own_name: bool = True
-    """Whether a file labels the image of its own name."""
-    silence_is_background: bool = False
-    """Whether an image that it leaves out, beside ones that it labels, shows no objects."""
+    """Whether each file labels the one image that has the same stem."""
+    unlisted_are_background: bool = False
+    """Whether an unlabelled image in a folder of labelled ones is taken to show no objects."""
     turned_by_exif: bool = True
-    """Whether its tools show a photo upright."""
+    """Whether its tools apply a photo's EXIF rotation, so that labels are in the rotated frame."""
     is_predicted: Callable[[LabelFile], bool] = lambda source: False
 
 
-def _same_shape(declared: tuple[float, float], size: tuple[int, int]) -> bool:
+def _same_aspect_ratio(declared: tuple[float, float], size: tuple[int, int]) -> bool:
     factors = np.divide(size, declared)
     return bool(abs(factors[0] - factors[1]) <= factors.max() * (0.005 + 1 / min(size)))
 
 
-def placed(entry: ImageRecord, frame: ExifFrame, source: Path, findings: Findings) -> Labels:
-    """For a format whose tools show photos upright, unless the declared size shows otherwise."""
+def in_stored_pixels(
+    entry: ImageRecord, frame: ExifFrame, source: Path, findings: Findings
+) -> Labels:
+    """Map labels onto the image's stored pixels, undoing any resizing and EXIF rotation.
+
+    The labels are taken to be in the rotated frame, unless the declared size shows otherwise.
+    """
     labels, declared = entry.labels, entry.size or frame.shown
-    upright = _same_shape(declared, frame.shown)
+    upright = _same_aspect_ratio(declared, frame.shown)
     size = frame.shown if upright else frame.size
     if declared != size and len(labels.objects):
-        if not _same_shape(declared, size):
+        if not _same_aspect_ratio(declared, size):
             raise InputError(
                 f"{source} labels {frame.image.name} at {declared[0]:g} x {declared[1]:g} pixels, "
                 f"and it is {size[0]} x {size[1]}. Use the image that was labelled, or correct "

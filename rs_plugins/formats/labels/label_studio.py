@@ -9,7 +9,7 @@ from urllib.parse import parse_qs, unquote, urlsplit
 from rs_plugins.files.listing import without_image_suffix
 from rs_plugins.files.text import FormatError, coordinates
 from rs_plugins.formats.labels.label_file import ImageRecord, LabelFile, LabelFormat, declared_size
-from rs_plugins.formats.labels.record import DEFAULT_CLASS, LabelBuilder, class_name, turned
+from rs_plugins.formats.labels.record import DEFAULT_CLASS, LabelBuilder, class_name, rotated
 
 
 def _image_of(data: dict[str, Any]) -> str:
@@ -37,14 +37,13 @@ def _add(shapes: LabelBuilder, name: str, value: dict[str, Any], size: tuple[flo
         wide, high = coordinates([value["width"], value["height"]])
         right, bottom = x + wide * across, y + high * down
         corners = [x, y, right, y, right, bottom, x, bottom]
-        shapes.outline(name, turned(corners, math.radians(degrees), x, y))
+        shapes.outline(name, rotated(corners, math.radians(degrees), x, y))
     else:
         shapes.outline(name, [x, y])
 
 
 def _read(source: LabelFile) -> Iterator[ImageRecord]:
-    for position, task in enumerate(source.json, start=1):
-        source.where = f"task {position}"
+    for task in source.numbered("task", source.json):
         image = _image_of(task["data"])
         done = [each for each in task["annotations"] if not each.get("was_cancelled")]
         if not done:
@@ -58,9 +57,8 @@ def _read(source: LabelFile) -> Iterator[ImageRecord]:
         regions: dict[object, dict[str, Any]] = {}
         size = None
         for index, result in enumerate(chosen["result"]):
-            size = (
-                declared_size(result.get("original_width"), result.get("original_height")) or size
-            )
+            own_size = declared_size(result.get("original_width"), result.get("original_height"))
+            size = own_size or size
             regions.setdefault(result.get("id", index), {}).update(result.get("value") or {})
         shapes = LabelBuilder()
         for value in regions.values():

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from rs_plugins.files.text import FormatError, coordinates, shown
+from rs_plugins.files.text import FormatError, coordinates, excerpt
 from rs_plugins.formats.labels.label_file import (
     GENERATOR,
     ImageRecord,
@@ -19,13 +19,11 @@ from rs_plugins.geometry.objects import Objects
 
 def _read(source: LabelFile) -> Iterator[ImageRecord]:
     content, shapes = source.json, LabelBuilder()
-    for position, shape in enumerate(content["shapes"], start=1):
-        source.where = f"shape {position}"
+    for shape in source.numbered("shape", content["shapes"]):
         name, kind = class_name(shape["label"]), str(shape.get("shape_type") or "polygon").lower()
         values = coordinates([value for x, y in shape["points"] for value in (x, y)])
-        difficult = is_flagged(
-            shape.get("difficult") or (shape.get("flags") or {}).get("difficult")
-        )
+        flag = shape.get("difficult") or (shape.get("flags") or {}).get("difficult")
+        difficult = is_flagged(flag)
         if kind in ("rectangle", "mask") and len(values) == 4:
             shapes.box(name, values, difficult)
         elif kind == "circle":
@@ -39,7 +37,7 @@ def _read(source: LabelFile) -> Iterator[ImageRecord]:
         elif kind in ("polygon", "rectangle", "rotation", "oriented_rectangle", "point"):
             shapes.outline(name, values, difficult)
         else:
-            raise FormatError(f"the kind of shape {shown(kind)} is unknown")
+            raise FormatError(f"the kind of shape {excerpt(kind)} is unknown")
         shapes.scored(shape.get("score"))
     size = declared_size(content.get("imageWidth"), content.get("imageHeight"))
     yield ImageRecord(shapes.labels(), str(content.get("imagePath") or "") or None, size)
@@ -57,7 +55,7 @@ FORMAT = LabelFormat(
 def write_predictions(
     path: Path, image: str, size: Sequence[int], objects: Objects, classes: Sequence[str]
 ) -> None:
-    """``image`` is its path from the file's folder."""
+    """Write one image's detections. ``image`` is its path, relative to the file's folder."""
     columns = objects.points, objects.labels, objects.scores
     objects_are_points = objects.are_points
     shapes = [
@@ -72,7 +70,5 @@ def write_predictions(
         for corners, label, score in zip(*(column.tolist() for column in columns), strict=True)
     ]
     about = dict(imagePath=image, imageData=None, imageWidth=size[0], imageHeight=size[1])
-    content: dict[str, object] = dict(
-        version="5.4.1", generator=GENERATOR, flags={}, shapes=shapes, **about
-    )
-    path.write_text(json.dumps(content))
+    header = dict(version="5.4.1", generator=GENERATOR, flags={})
+    path.write_text(json.dumps({**header, "shapes": shapes, **about}))

@@ -1,4 +1,4 @@
-"""What a YOLO or Darknet dataset declares: its classes, and the images of each split."""
+"""A dataset's manifest (YOLO's ``data.yaml`` or Darknet's ``.data``): its classes and splits."""
 
 import math
 from collections.abc import Sequence
@@ -20,13 +20,14 @@ class Manifest:
     path: Path
     declared: Declared
     base: str
+    """The ``path`` entry, to which the others are relative."""
     entries: dict[str, list[str]]
     """For each split, its folders and its lists of images, as they are written."""
     is_predicted: bool = False
 
 
 def read_manifest(path: Path) -> Manifest | None:
-    """None for a file that is not a dataset's."""
+    """Returns None if the file is not a dataset's manifest."""
     if path.stat().st_size > MAX_YAML_BYTES and path.suffix.lower() == ".data":
         return None
     text = read_text(path, MAX_YAML_BYTES)
@@ -53,13 +54,9 @@ def read_manifest(path: Path) -> Manifest | None:
                 entries.setdefault(split, []).append(entry)
     shape = content.get("kpt_shape")
     keypoints = math.prod(number(each) or 0 for each in shape) if isinstance(shape, list) else 0
-    return Manifest(
-        path,
-        Declared(classes, int(keypoints) if 0 < keypoints < 1e6 else 0),
-        base if isinstance(base := content.get("path"), str) else "",
-        entries,
-        content.get("generator") == GENERATOR,
-    )
+    declared = Declared(classes, int(keypoints) if 0 < keypoints < 1e6 else 0)
+    base = given if isinstance(given := content.get("path"), str) else ""
+    return Manifest(path, declared, base, entries, content.get("generator") == GENERATOR)
 
 
 def _yaml(text: str, path: Path) -> dict[str, object]:
@@ -84,14 +81,12 @@ def _darknet(text: str) -> dict[str, object]:
 
 
 def is_class_list(path: Path) -> bool:
-    return path.suffix.lower() == ".names" or path.name.lower() in (
-        "classes.txt",
-        "_darknet.labels",
-    )
+    name = path.name.lower()
+    return path.suffix.lower() == ".names" or name in ("classes.txt", "_darknet.labels")
 
 
 def read_class_list(path: Path) -> dict[int, str]:
-    """A name on each line."""
+    """Read a file that has one class name on each line."""
     try:
         return dict(enumerate(map(class_name, filter(str.strip, read_text(path).split("\n")))))
     except FormatError as fault:

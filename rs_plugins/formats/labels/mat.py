@@ -18,9 +18,8 @@ def _read(source: LabelFile) -> Iterator[ImageRecord]:
         content = loadmat(source.path, variable_names=("center", "image_info"))
         points = content["center"] if "center" in content else content["image_info"][0, 0][0, 0][0]
         points = np.asarray(points[0, 0] if points.dtype == object else points, np.float64)
-        points = np.reshape(
-            coordinates(points.ravel().tolist()), (len(points) * bool(points.size), 2)
-        )
+        shape = len(points) if points.size else 0, 2
+        points = np.reshape(coordinates(points.ravel().tolist()), shape)
     except Exception:  # A damaged file can fail in any way inside scipy.
         raise InputError(
             f"{source.path} cannot be read. It must be a MATLAB 5 to 7 file with x, y rows in "
@@ -34,6 +33,6 @@ FORMAT = LabelFormat(
     (".mat",),
     lambda source: True,
     _read,
-    silence_is_background=True,
+    unlisted_are_background=True,
     turned_by_exif=False,
 )

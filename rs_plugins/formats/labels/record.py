@@ -1,4 +1,4 @@
-"""The record that every label reader gives."""
+"""``Labels``, which every label reader returns, and the rules for class names."""
 
 import enum
 import functools
@@ -15,50 +15,50 @@ import shapely
 from numpy.typing import ArrayLike
 
 from rs_plugins.errors import InputError
-from rs_plugins.files.text import FormatError, number, shown
+from rs_plugins.files.text import FormatError, excerpt, number
 from rs_plugins.geometry.objects import Objects
 from rs_plugins.geometry.shapes import smallest_rectangles
 
 MAX_CLASS_NAME = 200
 DEFAULT_CLASS = "object"
-# A shape of this class is no object: it says which part of its image has been labelled.
+# A shape of this class is not an object. It marks the part of its image that has been labelled.
 AREA_CLASSES = ("labelled area", "labeled area")
 
 
 @functools.lru_cache(1 << 16)
 def class_key(name: str) -> str:
-    """Equal for names of one class: letter case, spaces, hyphens and underscores do not count."""
+    """A key for comparing class names, which ignores case, spaces, hyphens and underscores."""
     return re.sub(r"(?<=\w)[ _-]+(?=\w)", " ", name.replace("_", " ").casefold())
 
 
 def matching_name(known: Sequence[str], name: str) -> str:
-    """``name`` as it is spelt in ``known``, if it is there."""
+    """The spelling of this class in ``known``, or ``name`` itself if it is not there."""
     if name in known:
         return name
     return next((each for each in known if class_key(each) == class_key(name)), name)
 
 
 def class_name(value: Any) -> str:
-    """A user's class name with its spaces tidied."""
+    """Validate a class name from a file, and collapse its white space."""
     if isinstance(value, float) and value.is_integer():
         value = int(value)
-    return _tidy_name(str(value) if isinstance(value, str | int) else "")
+    return _validated_name(str(value) if isinstance(value, str | int) else "")
 
 
 @functools.lru_cache(1 << 12)
-def _tidy_name(text: str) -> str:
+def _validated_name(text: str) -> str:
     name = " ".join(text.split())
     if not name:
         raise FormatError("it has no class name")
     if re.search(r"[\x00-\x1f\ud800-\udfff]", name):
-        raise FormatError(f"the class {shown(name)} holds a control character")
+        raise FormatError(f"the class {excerpt(name)} holds a control character")
     if len(name) > MAX_CLASS_NAME:
-        raise FormatError(f"the class {shown(name)} is over {MAX_CLASS_NAME} characters long")
+        raise FormatError(f"the class {excerpt(name)} is over {MAX_CLASS_NAME} characters long")
     return name
 
 
 def is_flagged(value: Any) -> bool:
-    """A difficult flag as XML, JSON or a table holds it."""
+    """Whether a difficult flag is set, however XML, JSON or CSV writes it."""
     return bool(value) and str(value).strip().lower() in ("1", "2", "1.0", "2.0", "true", "yes")
 
 
@@ -69,17 +69,17 @@ def _union(shapes: Iterable[Any]) -> Any:
 
 @dataclass(frozen=True)
 class Labels:
-    """One image's."""
+    """One image's labels."""
 
     objects: Objects
     classes: tuple[str, ...]
     """The names that ``objects.labels`` index, in order of first use."""
     ground_resolution: float | None = None
-    """Metres a pixel, where the file gives it."""
+    """In metres per pixel, if the file gives it."""
     area: Any = None
     """A shapely shape, if only that part of the image has been labelled."""
     holes: Any = None
-    """A shapely shape that has not been."""
+    """A shapely shape of regions to ignore, which have not been labelled."""
 
     @classmethod
     def of(
@@ -124,20 +124,20 @@ class Labels:
         return replace(self, objects=replace(objects, labels=labels), classes=classes)
 
     def moved(self, move: Callable[[np.ndarray], np.ndarray]) -> "Labels":
-        """``move`` takes ``(..., 2)`` points."""
+        """Transform all coordinates by ``move``, which maps ``(..., 2)`` points."""
         area, holes = (each and shapely.transform(each, move) for each in (self.area, self.holes))
         objects = self.objects.at(move(self.objects.points))
         return replace(self, objects=objects, area=area, holes=holes)
 
     def within(self, found: Objects) -> Objects:
-        """Those whose centres lie in the labelled part."""
+        """The detections whose centres lie in the labelled part of the image."""
         for shape, wanted in ((self.area, True), (self.holes, False)):
             if shape is not None:
                 found = found[shapely.intersects_xy(shape, *found.centres.T) == wanted]
         return found
 
     def labelled_part(self, width: float, height: float) -> Any:
-        """A shapely shape, or None if it is all of the image."""
+        """The labelled part of the image as a shapely shape, or None if all is labelled."""
         if self.area is None and self.holes is None:
             return None
         part = shapely.box(0, 0, width, height) if self.area is None else self.area
@@ -145,7 +145,7 @@ class Labels:
 
 
 class LabelBuilder:
-    """Gathers one image's shapes, as plain numbers until the end."""
+    """Collects one image's shapes in lists, which is quicker than making an array for each."""
 
     def __init__(self) -> None:
         self._corners: list[float] = []
@@ -157,7 +157,10 @@ class LabelBuilder:
         self._holes: list[Any] = []
 
     def outline(self, name: str, values: Sequence[float], difficult: bool = False) -> None:
-        """x, y, x, y and so on. Four corners are kept, and more become their smallest rectangle."""
+        """Add a point or a polygon, as x, y, x, y and so on.
+
+        Four corners are kept as they are. Any other polygon becomes its minimum-area rectangle.
+        """
         if len(values) % 2 or not values:
             raise FormatError(f"its outline has {len(values)} coordinates")
         if len(values) == 10 and values[:2] == values[8:]:
@@ -176,15 +179,23 @@ class LabelBuilder:
     def box(
         self, name: str, bounds: Sequence[float], difficult: bool = False, radians: float = 0
     ) -> None:
-        """Left, top, right and bottom, turned clockwise about their centre."""
+        """Add a box of left, top, right and bottom, rotated clockwise about its centre."""
         left, top, right, bottom = bounds
         corners = [left, top, right, top, right, bottom, left, bottom]
         if radians:
-            corners = turned(corners, radians, (left + right) / 2, (top + bottom) / 2)
+            corners = rotated(corners, radians, (left + right) / 2, (top + bottom) / 2)
         self.outline(name, corners, difficult)
 
+    def centred_box(
+        self, name: str, box: Sequence[float], difficult: bool = False, radians: float = 0
+    ) -> None:
+        """The same as ``box``, from the centre's x and y, the width and the height."""
+        x, y, width, height = box
+        bounds = x - width / 2, y - height / 2, x + width / 2, y + height / 2
+        self.box(name, bounds, difficult, radians)
+
     def scored(self, value: Any) -> None:
-        """Gives the last shape a model's score, if the value is one."""
+        """Set the confidence of the last shape added, if the value is a finite number."""
         if value is not None and (score := number(value)) is not None and math.isfinite(score):
             self._scores[len(self._names) - 1] = score
 
@@ -203,17 +214,14 @@ class LabelBuilder:
         return replace(labels, area=_union([labels.area, *self._areas]), holes=_union(self._holes))
 
 
-def turned(corners: Sequence[float], radians: float, x: float, y: float) -> list[float]:
-    """Clockwise on screen, about (x, y)."""
+def rotated(corners: Sequence[float], radians: float, x: float, y: float) -> list[float]:
+    """Rotate a flat list of corners clockwise on screen, about (x, y)."""
     cos, sin = math.cos(radians), math.sin(radians)
-    return [
-        value
-        for right, down in zip(corners[::2], corners[1::2], strict=True)
-        for value in (
-            x + (right - x) * cos - (down - y) * sin,
-            y + (right - x) * sin + (down - y) * cos,
-        )
-    ]
+    result: list[float] = []
+    for corner_x, corner_y in zip(corners[::2], corners[1::2], strict=True):
+        dx, dy = corner_x - x, corner_y - y
+        result += x + dx * cos - dy * sin, y + dx * sin + dy * cos
+    return result
 
 
 @dataclass(frozen=True)
@@ -232,14 +240,13 @@ class LabelledImage:
         return self.image
 
     def only(self, classes: Sequence[str]) -> "LabelledImage":
-        """Without the objects of other classes."""
-        wanted = np.array(
-            [matching_name(classes, name) in classes for name in self.labels.classes], bool
-        )
+        """A copy without the objects of other classes."""
+        names = [matching_name(classes, name) for name in self.labels.classes]
+        wanted = np.array([name in classes for name in names], bool)
         return replace(self, labels=self.labels.of_rows(wanted[self.labels.objects.labels]))
 
     def objects(self, classes: Sequence[str]) -> Objects:
-        """The objects, with labels that index ``classes``, however those are spelt."""
+        """The objects, with labels that index ``classes``. Names are compared by ``class_key``."""
         names = [matching_name(classes, name) for name in self.labels.classes]
         for name in names:
             if name not in classes:
@@ -251,7 +258,7 @@ class LabelledImage:
 
 
 def classes_of(scenes: Iterable[LabelledImage]) -> list[str]:
-    """Sorted. Of a class's spellings, the one that most scenes use stands for all."""
+    """The sorted class names. Where spellings differ, the one that most scenes use is chosen."""
     uses: dict[str, Counter[str]] = {}
     for scene in scenes:
         for name in scene.labels.classes:
@@ -260,7 +267,7 @@ def classes_of(scenes: Iterable[LabelledImage]) -> list[str]:
 
 
 class LabelKind(enum.Enum):
-    """What the labels are. What a model gives is its ``Task``, which may differ."""
+    """The geometry of a dataset's labels. A model's output, its ``Task``, may differ from it."""
 
     ORIENTED = "oriented boxes"
     HORIZONTAL = "horizontal boxes"

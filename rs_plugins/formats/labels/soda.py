@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from rs_plugins.files.text import FormatError, coordinates, shown
+from rs_plugins.files.text import FormatError, coordinates, excerpt
 from rs_plugins.formats.labels.label_file import ImageRecord, LabelFile, LabelFormat, declared_size
 from rs_plugins.formats.labels.record import LabelBuilder, class_name
 
@@ -23,10 +23,9 @@ def _read(source: LabelFile) -> Iterator[ImageRecord]:
     content, shapes = source.json, LabelBuilder()
     named = {each["id"]: class_name(each["name"]) for each in content.get("categories", ())}
     classes = dict(enumerate(CLASSES)) | named
-    for position, each in enumerate(content["annotations"], start=1):
-        source.where = f"annotation {position}"
+    for each in source.numbered("annotation", content["annotations"]):
         if each["category_id"] not in classes:
-            raise FormatError(f"its category {shown(each['category_id'])} is not listed")
+            raise FormatError(f"its category {excerpt(each['category_id'])} is not listed")
         if (name := classes[each["category_id"]]).lower() == "ignore":
             shapes.hole(coordinates(each["poly"]))
         else:

@@ -5,6 +5,7 @@ from rs_plugins.files.text import FormatError
 from rs_plugins.formats.labels import (
     coco,
     createml,
+    csv_labels,
     cvat,
     dota,
     label_studio,
@@ -12,7 +13,6 @@ from rs_plugins.formats.labels import (
     layers,
     mat,
     soda,
-    tables,
     voc,
     xview,
     yolo,
@@ -34,8 +34,8 @@ FORMATS = (
     coco.FORMAT,
     label_studio.FORMAT,
     createml.FORMAT,
-    tables.BOXES,
-    tables.POINTS,
+    csv_labels.BOXES,
+    csv_labels.POINTS,
     mat.FORMAT,
 )
 SUFFIXES = frozenset(suffix for each in FORMATS for suffix in each.suffixes)
@@ -43,10 +43,8 @@ KNOWN = f"The formats that we read are: {'; '.join(each.name for each in FORMATS
 
 
 def format_of(source: LabelFile) -> LabelFormat | None:
-    suffix = source.path.suffix.lower()
-    return next(
-        (each for each in FORMATS if suffix in each.suffixes and each.recognises(source)), None
-    )
+    candidates = (each for each in FORMATS if source.path.suffix.lower() in each.suffixes)
+    return next((each for each in candidates if each.recognises(source)), None)
 
 
 def unknown(source: LabelFile) -> InputError:
@@ -54,6 +52,7 @@ def unknown(source: LabelFile) -> InputError:
 
 
 def read(kind: LabelFormat, source: LabelFile) -> list[ImageRecord]:
+    """Read a file. Any failure becomes an ``InputError`` that names the file and the position."""
     try:
         return list(kind.read(source))
     except InputError:

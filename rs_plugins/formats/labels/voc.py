@@ -1,4 +1,4 @@
-"""VOC's XML, and its oriented kin: DIOR-R, roLabelImg, DroneVehicle, HRSC2016 and FAIR1M."""
+"""PASCAL VOC's XML, and its oriented variants: DIOR-R, roLabelImg, DroneVehicle, HRSC, FAIR1M."""
 
 import math
 from collections.abc import Iterator
@@ -15,22 +15,20 @@ _DIOR_CORNERS = [
 ]
 
 
-def numbers(element: Element, *tags: str) -> list[float]:
+def _numbers(element: Element, *tags: str) -> list[float]:
     texts = list(map(element.findtext, tags))
     if None in texts:
         raise FormatError(f"it has no <{tags[texts.index(None)]}>")
     return coordinates(texts)
 
 
-def add_turned(shapes: LabelBuilder, name: str, box: list[float], difficult: bool) -> None:
-    x, y, width, height, angle = box
-    if abs(angle) > 2 * math.pi + 1e-3:
+def _add_rotated(shapes: LabelBuilder, name: str, box: list[float], difficult: bool) -> None:
+    if abs(angle := box[4]) > 2 * math.pi + 1e-3:
         raise FormatError(f"its angle is {angle:g}, and must be in radians")
-    bounds = x - width / 2, y - height / 2, x + width / 2, y + height / 2
-    shapes.box(name, bounds, difficult, angle)
+    shapes.centred_box(name, box[:4], difficult, angle)
 
 
-def entry(root: Element, shapes: LabelBuilder) -> ImageRecord:
+def _record(root: Element, shapes: LabelBuilder) -> ImageRecord:
     size = declared_size(root.findtext("size/width"), root.findtext("size/height"))
     return ImageRecord(shapes.labels(), (root.findtext("filename") or "").strip() or None, size)
 
@@ -38,40 +36,36 @@ def entry(root: Element, shapes: LabelBuilder) -> ImageRecord:
 def _cvat_rotation(element: Element) -> float:
     for each in element.iter("attribute"):
         if (each.findtext("name") or "").strip() == "rotation":
-            return math.radians(*numbers(each, "value"))
+            return math.radians(*_numbers(each, "value"))
     return 0
 
 
 def _add(shapes: LabelBuilder, element: Element) -> None:
-    name, difficult = (
-        class_name(element.findtext("name")),
-        is_flagged(element.findtext("difficult")),
-    )
+    name = class_name(element.findtext("name"))
+    difficult = is_flagged(element.findtext("difficult"))
     if (oriented := element.find("robndbox")) is not None:
         if oriented.find("cx") is not None:
-            add_turned(shapes, name, numbers(oriented, "cx", "cy", "w", "h", "angle"), difficult)
+            _add_rotated(shapes, name, _numbers(oriented, "cx", "cy", "w", "h", "angle"), difficult)
         else:
-            shapes.outline(name, numbers(oriented, *_DIOR_CORNERS), difficult)
+            shapes.outline(name, _numbers(oriented, *_DIOR_CORNERS), difficult)
     elif (polygon := element.find("polygon")) is not None and polygon.find("x1") is not None:
-        tags = (
-            f"{axis}{corner + 1}" for corner in range(max(3, len(polygon) // 2)) for axis in "xy"
-        )
-        shapes.outline(name, numbers(polygon, *tags), difficult)
+        count = max(3, len(polygon) // 2)
+        tags = (f"{axis}{corner + 1}" for corner in range(count) for axis in "xy")
+        shapes.outline(name, _numbers(polygon, *tags), difficult)
     elif (upright := element.find("bndbox")) is not None:
-        bounds = numbers(upright, "xmin", "ymin", "xmax", "ymax")
+        bounds = _numbers(upright, "xmin", "ymin", "xmax", "ymax")
         shapes.box(name, bounds, difficult, _cvat_rotation(element))
     elif (point := element.find("point")) is not None:
-        shapes.outline(name, numbers(point, "x", "y"), difficult)
+        shapes.outline(name, _numbers(point, "x", "y"), difficult)
     else:
         raise FormatError("it has no <robndbox>, <polygon> or <bndbox>")
 
 
 def _read(source: LabelFile) -> Iterator[ImageRecord]:
     shapes = LabelBuilder()
-    for position, element in enumerate(source.xml.iter("object"), start=1):
-        source.where = f"object {position}"
+    for element in source.numbered("object", source.xml.iter("object")):
         _add(shapes, element)
-    yield entry(source.xml, shapes)
+    yield _record(source.xml, shapes)
 
 
 FORMAT = LabelFormat(
@@ -79,17 +73,16 @@ FORMAT = LabelFormat(
     (".xml",),
     lambda source: source.xml.tag == "annotation",
     _read,
-    silence_is_background=True,
+    unlisted_are_background=True,
 )
 
 
 def _read_hrsc(source: LabelFile) -> Iterator[ImageRecord]:
     shapes, root = LabelBuilder(), source.xml
-    for position, element in enumerate(root.iter("hrsc_object"), start=1):
-        source.where = f"object {position}"
-        box = numbers(element, "mbox_cx", "mbox_cy", "mbox_w", "mbox_h", "mbox_ang")
+    for element in source.numbered("object", root.iter("hrsc_object")):
+        box = _numbers(element, "mbox_cx", "mbox_cy", "mbox_w", "mbox_h", "mbox_ang")
         # Its 31 kinds of ship are one class in the benchmark, as in MMRotate.
-        add_turned(shapes, "ship", box, is_flagged(element.findtext("difficult")))
+        _add_rotated(shapes, "ship", box, is_flagged(element.findtext("difficult")))
     size = declared_size(root.findtext("img_sizewidth"), root.findtext("img_sizeheight"))
     yield ImageRecord(shapes.labels(), size=size)
 
@@ -99,17 +92,16 @@ HRSC = LabelFormat(
     (".xml",),
     lambda source: source.xml.tag == "hrsc_image",
     _read_hrsc,
-    silence_is_background=True,
+    unlisted_are_background=True,
 )
 
 
 def _read_fair1m(source: LabelFile) -> Iterator[ImageRecord]:
     shapes = LabelBuilder()
-    for position, element in enumerate(source.xml.iter("object"), start=1):
-        source.where = f"object {position}"
+    for element in source.numbered("object", source.xml.iter("object")):
         values = ",".join(point.text or "" for point in element.iter("point")).split(",")
         shapes.outline(class_name(element.findtext("possibleresult/name")), coordinates(values))
-    yield entry(source.xml, shapes)
+    yield _record(source.xml, shapes)
 
 
 FAIR1M = LabelFormat(
@@ -117,5 +109,5 @@ FAIR1M = LabelFormat(
     (".xml",),
     lambda source: source.xml.find("objects/object/possibleresult") is not None,
     _read_fair1m,
-    silence_is_background=True,
+    unlisted_are_background=True,
 )

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from rs_plugins.files.text import FormatError, coordinates, parse_json, shown
+from rs_plugins.files.text import FormatError, coordinates, excerpt, parse_json
 from rs_plugins.formats.labels.label_file import ImageRecord, LabelFile, LabelFormat
 from rs_plugins.formats.labels.record import LabelBuilder, Labels, class_name
 from rs_plugins.geometry.shapes import upright_quads
@@ -26,7 +26,7 @@ CLASSES = {
     79: "Construction Site", 83: "Vehicle Lot", 84: "Helipad", 86: "Storage Tank",
     89: "Shipping container lot", 91: "Shipping Container", 93: "Pylon", 94: "Tower",
 }  # fmt: skip
-# These occur in the labels, but are no class. The official scorer skips them.
+# These ids occur in the labels but are not classes. The official scorer skips them.
 STRAY_IDS = (75, 82, 87)
 
 _SMALL = {17, 18, 19, 20, 21, 23, 24, 26, 27, 28, 32, 41, 60, 62, 63, 64, 65, 66, 91}
@@ -48,7 +48,7 @@ GROUPS = {
 
 
 def _slim(entry: dict[str, Any]) -> Any:
-    """Drops all but three values of a feature as it is parsed, which saves most of the memory."""
+    """Keep only three values of each feature while the JSON is parsed, to save memory."""
     if "bounds_imcoords" in entry:
         return entry.get("image_id"), entry.get("type_id"), entry["bounds_imcoords"]
     return entry["properties"] if isinstance(entry.get("properties"), tuple) else entry
@@ -57,8 +57,7 @@ def _slim(entry: dict[str, Any]) -> Any:
 def _read(source: LabelFile) -> Iterator[ImageRecord]:
     content = parse_json(source.text, source.path, object_hook=_slim)
     images: dict[str, tuple[list[float], list[str]]] = {}
-    for position, feature in enumerate(content["features"], start=1):
-        source.where = f"feature {position}"
+    for feature in source.numbered("feature", content["features"]):
         if not isinstance(feature, tuple) or not isinstance(feature[0], str):
             raise FormatError("it needs the properties image_id, type_id and bounds_imcoords")
         image, type_id, bounds = feature
@@ -72,7 +71,7 @@ def _read(source: LabelFile) -> Iterator[ImageRecord]:
         else:
             box = coordinates(bounds.split(",") if isinstance(bounds, str) else bounds)
             if len(box) != 4:
-                raise FormatError(f"{shown(bounds)} is not xmin,ymin,xmax,ymax")
+                raise FormatError(f"{excerpt(bounds)} is not xmin,ymin,xmax,ymax")
             boxes += box
             names.append(CLASSES[int(type_id)])
     for image, (boxes, names) in images.items():
@@ -90,15 +89,15 @@ FORMAT = LabelFormat(
 
 
 def box_quads(boxes: Any) -> np.ndarray:
-    """A box that ends before it starts is empty, as it is to the official scorer."""
+    """The corners of horizontal boxes. An inverted box is empty, as in the official scorer."""
     bounds = np.reshape(boxes, (-1, 4))
     return upright_quads(np.hstack([bounds[:, :2], np.maximum(bounds[:, :2], bounds[:, 2:])]))
 
 
 def _read_aihub(source: LabelFile) -> Iterator[ImageRecord]:
     shapes, image = LabelBuilder(), None
-    for position, feature in enumerate(source.json["features"], start=1):
-        source.where, about = f"feature {position}", feature["properties"]
+    for feature in source.numbered("feature", source.json["features"]):
+        about = feature["properties"]
         image = about.get("image_id")
         if about["object_imcoords"] == "EMPTY":
             source.findings.leave_out("Features that are no objects", source.path)

@@ -14,9 +14,9 @@ import orjson
 from rs_plugins.errors import InputError
 from rs_plugins.files.listing import without_image_suffix
 from rs_plugins.files.outputs import safe_file_name
-from rs_plugins.files.text import MAX_COORDINATE, number, read_text, shown, with_spaces
+from rs_plugins.files.text import MAX_COORDINATE, excerpt, number, read_text, with_spaces
 from rs_plugins.formats.labels.record import matching_name
-from rs_plugins.geometry.objects import Objects
+from rs_plugins.geometry.objects import Objects, part_indices
 from rs_plugins.geometry.shapes import upright_quads
 
 MAX_DETECTION_BYTES = 2 << 30
@@ -36,8 +36,7 @@ class Detections:
     @classmethod
     def of(cls, by_image: Mapping[str, Objects], classes: Sequence[str]) -> "Detections":
         parts = list(by_image.values())
-        image_of = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
-        return cls(Objects.joined(parts), list(classes), list(by_image), image_of)
+        return cls(Objects.joined(parts), list(classes), list(by_image), part_indices(parts))
 
     def __getitem__(self, rows: np.ndarray) -> "Detections":
         return replace(self, objects=self.objects[rows], image_of=self.image_of[rows])
@@ -47,23 +46,20 @@ class Detections:
         return dict(zip(self.images, parts, strict=True))
 
     def renamed(self, names: Sequence[str]) -> "Detections":
-        """With a new name for each image. Images that get the same name become one."""
+        """Give each image a new name. Images that get the same name are merged."""
         images = sorted(dict.fromkeys(names))
-        return replace(self, images=images, image_of=_positions(names, images)[self.image_of])
+        index_of = {name: index for index, name in enumerate(images)}
+        new_index = np.array([index_of[name] for name in names], np.int64)
+        return replace(self, images=images, image_of=new_index[self.image_of])
 
     def in_classes(self, known: Sequence[str]) -> "Detections":
-        """Labelled by ``known``, in whatever letter case, and then by its own other classes."""
+        """Renumber the labels: ``known`` first, matched by ``class_key``, then other classes."""
         classes = list(known)
         for name in self.classes:
             if matching_name(classes, name) not in classes:
                 classes.append(name)
         own = [matching_name(classes, name) for name in self.classes]
         return replace(self, objects=self.objects.relabelled(own, classes), classes=classes)
-
-
-def _positions(names: Sequence[str], among: Sequence[str]) -> np.ndarray:
-    index_of = {name: index for index, name in enumerate(among)}
-    return np.fromiter(map(index_of.__getitem__, names), np.int64, len(names))
 
 
 def task_files(folder: Path) -> dict[int, dict[str, Path]]:
@@ -78,12 +74,12 @@ def task_files(folder: Path) -> dict[int, dict[str, Path]]:
 
 
 def read_detections(files: Mapping[str, Path], task: int) -> Detections:
-    """From each class's file. Image names lose an extension, if they have one."""
+    """Read one file for each class. Extensions are removed from the image names."""
     images: dict[str, int] = {}
     parts, image_of = [], []
     for label, path in enumerate(files.values()):
         names, table = parse_task_file(read_text(path, MAX_DETECTION_BYTES), path, task)
-        # An image's rows come together, so each run of them is looked up once.
+        # An image's rows are usually consecutive, so its name is looked up once for each run.
         column = np.array(names, object)
         starts = np.flatnonzero(np.append(len(names) > 0, column[1:] != column[:-1]))
         indices = [images.setdefault(name, len(images)) for name in column[starts].tolist()]
@@ -102,7 +98,7 @@ def _name_in(field: str) -> str:
 
 
 def _field_for(name: str) -> str:
-    """The name as it is, or else in quotes, so that it reads back."""
+    """An image's name as a field of a line, quoted if it would not otherwise be read back."""
     field = name if without_image_suffix(name) == name else f"{name}.tif"
     with contextlib.suppress(InputError):
         rows = parse_task_file(f"{field} 0.5{' 0' * 8}\n", "", 1)[0]
@@ -119,7 +115,7 @@ def parse_task_file(text: str, source: object, task: int) -> tuple[list[str], np
 def parse_table(
     text: str, source: object, columns: int, expected: str, named: bool = True
 ) -> tuple[list[str], np.ndarray]:
-    """Lines that end in ``columns`` numbers, after a name that may hold spaces if ``named``."""
+    """Parse lines of ``columns`` numbers. If ``named``, a name comes first, and may hold spaces."""
     lines = _table_lines(text, columns, named)
     if not any(map(str.strip, lines)):
         return [], np.empty((0, columns))
@@ -129,7 +125,7 @@ def parse_table(
         if np.abs(rows["numbers"]).max() <= MAX_COORDINATE:
             return rows["name"].tolist() if named else [], rows["numbers"]
 
-    # Some name holds a space, or some line is wrong.
+    # The fast path failed: a name holds a space, or a line is malformed.
     names: list[str] = []
     table = np.empty((len(lines), columns))
     for index, line in enumerate(lines):
@@ -138,14 +134,14 @@ def parse_table(
             fields = _fields(line, columns, named, where, expected)
             for column, word in enumerate(fields[named:]):
                 if (value := number(word)) is None or not abs(value) <= MAX_COORDINATE:
-                    raise InputError(f"{where}: {shown(word)} is not a finite number. {expected}")
+                    raise InputError(f"{where}: {excerpt(word)} is not a finite number. {expected}")
                 table[len(names), column] = value
             names.append(fields[0])
     return names, table[: len(names)]
 
 
 def _table_lines(text: str, columns: int, named: bool) -> list[str]:
-    """With spaces between the fields, and title rows made blank."""
+    """Split into lines, with separators turned into spaces and title rows made blank."""
     lines = text.split("\n")
     # Separators are read as spaces, unless the last line shows that they belong to names.
     last = next((line for line in reversed(lines) if with_spaces(line).strip()), "")
@@ -163,7 +159,7 @@ def _table_lines(text: str, columns: int, named: bool) -> list[str]:
 
 
 def _spaced(line: str) -> str:
-    """A quoted name keeps its separators."""
+    """Turn separators into spaces, except within a quoted name."""
     quoted = re.match(r'\s*("[^"]*")(.*)', line)
     return f"{quoted[1]} {with_spaces(quoted[2])}" if quoted else with_spaces(line)
 
@@ -192,13 +188,13 @@ def task_file_text(found: Detections, label: int, task: int = 1) -> str:
     for start in range(0, len(rows), _ROWS_AT_ONCE):
         batch = found[rows[start : start + _ROWS_AT_ONCE]]
         corners = batch.objects.quads if task == 1 else batch.objects.bounds
-        numbers = number_rows(np.column_stack([batch.objects.scores, corners.round(6)]))
+        numbers = _number_rows(np.column_stack([batch.objects.scores, corners.round(6)]))
         parts += map(" ".join, zip(images[batch.image_of].tolist(), numbers, strict=True))
     return "\n".join([*parts, ""])
 
 
-def number_rows(table: np.ndarray) -> list[str]:
-    """The shortest exact digits, ten times as fast as Python formats them."""
+def _number_rows(table: np.ndarray) -> list[str]:
+    """Format each row with the shortest exact digits. orjson is ten times as fast as Python."""
     listed = orjson.dumps(np.ascontiguousarray(table), option=orjson.OPT_SERIALIZE_NUMPY)
     return listed[2:-2].decode().replace(",", " ").split("] [")
 

@@ -1,4 +1,4 @@
-"""The zip that DOTA's evaluation server wants."""
+"""Writing and checking the zip file for DOTA's evaluation server."""
 
 import zipfile
 import zlib
@@ -32,16 +32,12 @@ def write_submission(path: Path, found: Detections, protocol: str, task: int) ->
     classes = dota.CLASSES[protocol]
     found = found.in_classes(classes)
     counts = np.bincount(found.objects.labels, minlength=len(found.classes))
-    if foreign := [
-        name
-        for name, count in zip(found.classes, counts, strict=True)
-        if count and name not in classes
-    ]:
-        later = next(
-            (name for name, known in dota.CLASSES.items() if set(foreign) <= set(known)), None
-        )
+    detected = [name for name, count in zip(found.classes, counts, strict=True) if count]
+    if unknown := [name for name in detected if name not in classes]:
+        fitting = (name for name, known in dota.CLASSES.items() if set(unknown) <= set(known))
+        later = next(fitting, None)
         raise InputError(
-            f"{protocol} has no class {', '.join(foreign)}. "
+            f"{protocol} has no class {', '.join(unknown)}. "
             + (f"Pass --protocol {later}, or remove" if later else "Rename or remove")
             + " those files."
         )
@@ -51,10 +47,12 @@ def write_submission(path: Path, found: Detections, protocol: str, task: int) ->
         raise InputError(fault)
 
     missing = np.flatnonzero(counts[: len(classes)] == 0)
-    filler = Objects.of(upright_quads([0, 0, 1, 1]).repeat(len(missing), axis=0), missing, 0.0)
+    placeholders = Objects.of(
+        upright_quads([0, 0, 1, 1]).repeat(len(missing), axis=0), missing, 0.0
+    )
     found = replace(
         found,
-        objects=Objects.joined([found.objects, filler]),
+        objects=Objects.joined([found.objects, placeholders]),
         image_of=np.append(found.image_of, np.full(len(missing), found.image_of[0])),
     )
     with (
@@ -89,9 +87,8 @@ def check_submission(
     try:
         with zipfile.ZipFile(path) as archive:
             members = archive.infolist()
-            if len(members) > MAX_MEMBERS or any(
-                each.file_size > MAX_DETECTION_BYTES for each in members
-            ):
+            largest = max((each.file_size for each in members), default=0)
+            if len(members) > MAX_MEMBERS or largest > MAX_DETECTION_BYTES:
                 raise InputError(
                     f"{path} holds over {MAX_MEMBERS} files, or one of over "
                     f"{MAX_DETECTION_BYTES >> 30} GB."
@@ -112,13 +109,8 @@ def _check(archive: zipfile.ZipFile, protocol: str | None) -> tuple[int, dict[st
             files[int(parts[1]), parts[2]] = member
         elif place.name == member:
             problems.append(f"{member} is not a class file, or is there twice. Remove it.")
-    if folders := sorted(
-        {
-            name.replace("\\", "/").split("/")[0]
-            for name in archive.namelist()
-            if "/" in name or "\\" in name
-        }
-    ):
+    paths = (name.replace("\\", "/") for name in archive.namelist())
+    if folders := sorted({path.partition("/")[0] for path in paths if "/" in path}):
         problems.append(
             f"The zip holds the folder {', '.join(folders)}. The class files must be at its root: "
             "zip the files and not their folder, or use `rs-plugins submit`."
@@ -149,7 +141,7 @@ def _check(archive: zipfile.ZipFile, protocol: str | None) -> tuple[int, dict[st
 
 
 def _rows_of(content: bytes, member: str, task: int) -> list[str]:
-    """Each row's image. The server forgives none of what our own reader does."""
+    """Each row's image name. This is as strict as the server, and stricter than our own reader."""
     text = content.decode(errors="replace").replace("\r\n", "\n")
     if not text.strip():
         raise InputError(

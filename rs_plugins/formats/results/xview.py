@@ -17,7 +17,7 @@ _EXPECTED = "Each line must be `xmin ymin xmax ymax type_id score`."
 
 
 def type_ids(classes: Sequence[str]) -> np.ndarray:
-    """Of classes called by xView's names or by its numbers."""
+    """xView's type id of each class, which may be named by xView's name or by its id."""
     ids = {key: type_id for type_id, name in CLASSES.items() for key in (name, str(type_id))}
     for name in classes:
         if matching_name(list(ids), name) not in ids:
@@ -26,26 +26,22 @@ def type_ids(classes: Sequence[str]) -> np.ndarray:
 
 
 def write_detections(path: Path, objects: Objects, classes: Sequence[str]) -> None:
-    """Best first, which is the order that the official scorer matches in."""
+    """Write the highest scores first, since the official scorer matches in the file's order."""
     objects = objects[objects.scores > 0].best_first()
-    # The scorer stops at a negative coordinate, or a score above 1.
-    columns = (
-        objects.bounds.clip(min=0),
-        type_ids(classes)[objects.labels],
-        objects.scores.clip(max=1),
-    )
+    # The scorer refuses a negative coordinate, or a score above 1.
+    boxes, scores = objects.bounds.clip(min=0).tolist(), objects.scores.clip(max=1).tolist()
+    ids = type_ids(classes)[objects.labels].tolist()
     lines = (
         f"{' '.join(f'{value:.10g}' for value in box)} {type_id} {score!r}\n"
-        for box, type_id, score in zip(*(column.tolist() for column in columns), strict=True)
+        for box, type_id, score in zip(boxes, ids, scores, strict=True)
     )
     path.write_text("".join(lines), newline="\n")
 
 
 def detection_files(folder: Path) -> dict[str, Path]:
     """The ``<image>.tif.txt`` files, by image name."""
-    named = unique_names(
-        path for path in sorted(folder.glob("[!.]*")) if path.suffix.lower() == ".txt"
-    )
+    paths = sorted(folder.glob("[!.]*"))
+    named = unique_names(path for path in paths if path.suffix.lower() == ".txt")
     return {
         without_image_suffix(name): path
         for name, path in named.items()
@@ -63,7 +59,6 @@ def read_detections(files: dict[str, Path]) -> Detections:
             raise InputError(
                 f"{path}: {min(unknown):g} is not one of xView's type ids. {_EXPECTED}"
             )
-        found[image] = Objects.of(
-            box_quads(table[:, :4]), [labels[each] for each in table[:, 4].tolist()], table[:, 5]
-        )
+        classes = [labels[each] for each in table[:, 4].tolist()]
+        found[image] = Objects.of(box_quads(table[:, :4]), classes, table[:, 5])
     return Detections.of(found, list(CLASSES.values()))
