@@ -16,7 +16,7 @@ from torch import nn
 from rs_plugins.errors import InputError
 from rs_plugins.files.outputs import staged
 
-# MMEngine pickles its log history into every checkpoint. None of it is needed, or rebuilt.
+# MMEngine pickles its log history into every checkpoint. These names load as empty placeholders.
 _LOG_HISTORY_NAMES = (
     "mmengine.logging.history_buffer.HistoryBuffer",
     "builtins.getattr",
@@ -45,7 +45,7 @@ class _Skipped:
 
 
 class _TensorUnpickler(pickle.Unpickler):
-    """For torch before 2.6, whose ``weights_only`` takes no stand-ins, and can be got round."""
+    """For torch before 2.6, whose ``weights_only`` allows no placeholders and can be bypassed."""
 
     def find_class(self, module: str, name: str) -> Any:
         path = f"{module}.{name}".replace("__builtin__.", "builtins.")
@@ -58,8 +58,8 @@ class _TensorUnpickler(pickle.Unpickler):
 
 def _unpickled(file: Any) -> Any:
     if torch.__version__ >= "2.6":
-        stand_ins: list[Any] = [(_Skipped, name) for name in _LOG_HISTORY_NAMES]
-        with torch.serialization.safe_globals(stand_ins):
+        placeholders: list[Any] = [(_Skipped, name) for name in _LOG_HISTORY_NAMES]
+        with torch.serialization.safe_globals(placeholders):
             return torch.serialization.load(file, map_location="cpu", weights_only=True)
     restricted = SimpleNamespace(
         __name__="pickle",
@@ -86,7 +86,7 @@ def _tensors_in(file: str | Path | IO[bytes], *_: Any, **__: Any) -> dict[str, A
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:
-    """Our files and MMEngine's."""
+    """Read one of our checkpoints or MMEngine's, as tensors and plain data only."""
     if not path.is_file():
         raise InputError(f"{path} is not a file. Training leaves model.pth in its work folder.")
     return _tensors_in(path)
@@ -94,7 +94,7 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
 
 @contextmanager
 def loading_only_tensors() -> Iterator[None]:
-    """For where MMEngine fetches weights itself: it would unpickle whatever they hold."""
+    """Make ``torch.load`` safe while MMEngine loads weights, since it would unpickle anything."""
     with mock.patch.object(torch, "load", _tensors_in):
         yield
 

@@ -1,4 +1,4 @@
-"""Reading a config, and looking into it. Nothing here changes one."""
+"""Reading a config file, and searching it. Nothing here changes a config."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -15,13 +15,13 @@ _stock_base_path = Config._get_cfg_path
 
 
 def packaged_configs() -> Path:
-    """Inside the package after a regular install, and beside it in a checkout."""
+    """Our configs' folder: in the package after a regular install, or beside it in a checkout."""
     package = Path(rs_plugins.__file__).parent
     return package / ".mim/configs" if (package / ".mim").is_dir() else package.parent / "configs"
 
 
 def _located(path: str | Path) -> Path:
-    """A file, or else one of ours by its bare name."""
+    """The file at this path, or else the packaged config with this name."""
     if Path(path).is_file():
         return Path(path)
     for packaged in packaged_configs().glob("*/*.py"):
@@ -31,7 +31,10 @@ def _located(path: str | Path) -> Path:
 
 
 def _base_path(base: str, filename: str) -> tuple[str, str | None]:
-    """As MMEngine's, which would also give every part of ours a scope that has no registries."""
+    """Resolve a ``_base_`` path that starts with ``rs_plugins::``.
+
+    MMEngine's own method would also set the config's scope to ours, which has no registries.
+    """
     if not base.startswith(_OUR_BASES):
         return _stock_base_path(base, filename)
     return str(packaged_configs() / base.removeprefix(_OUR_BASES)), None
@@ -40,7 +43,7 @@ def _base_path(base: str, filename: str) -> tuple[str, str | None]:
 def config_file(path: str | Path) -> Config:
     located = _located(path)
     try:
-        # MMEngine has no other way in for a package that has no registries.
+        # MMEngine has no hook for resolving `_base_` paths.
         with mock.patch.object(Config, "_get_cfg_path", staticmethod(_base_path)):
             config = Config.fromfile(located)
     except (OSError, SyntaxError, ImportError, KeyError, NameError, TypeError) as error:
@@ -60,7 +63,7 @@ def nested_dicts(value: Any, skipping: Sequence[str] = ()) -> Iterator[dict[str,
 
 
 def type_of(part: Any) -> str:
-    """Its registered name, without a scope."""
+    """The registered name in a config dictionary's ``type``, without its scope."""
     kind = part.get("type", "") if isinstance(part, Mapping) else ""
     return getattr(kind, "__name__", str(kind)).rpartition(".")[2]
 
@@ -80,7 +83,7 @@ def dataset_in(loader: Any) -> Any:
 
 
 def pipelines_in(settings: Any) -> list[tuple[dict[str, Any], str]]:
-    """Where every pipeline is: the dataset, wrapper or hook that holds it, and under which key."""
+    """Every pipeline, as the dataset, wrapper or hook that holds it and its key there."""
     keys = "pipeline", "switch_pipeline"
     return [(part, key) for part in nested_dicts(settings) for key in keys if part.get(key)]
 

@@ -1,4 +1,4 @@
-"""The device to work on, and runs of several processes, as torchrun and mim start them."""
+"""Choosing the torch device, and joining the process group under torchrun or mim."""
 
 import atexit
 import os
@@ -7,6 +7,7 @@ from datetime import timedelta
 from typing import Any
 
 import torch
+from mmengine.config import Config
 from mmengine.dist import get_dist_info, init_dist, is_distributed
 from torch import distributed
 
@@ -16,7 +17,7 @@ from rs_plugins.inference.batches import ProcessGroup
 from rs_plugins.inference.runners.sessions import device_name
 
 # One process may spend hours longer on its scenes than the others do.
-_PATIENCE = timedelta(days=7)
+_TIMEOUT = timedelta(days=7)
 
 
 def torch_device(name: str | None) -> torch.device:
@@ -50,16 +51,20 @@ class TorchProcessGroup(ProcessGroup):
         return values
 
 
+def dist_settings(config: Config, device: torch.device) -> dict[str, Any] | None:
+    return dict(config.get("env_cfg", {}).get("dist_cfg", {})) if device.type == "cuda" else None
+
+
 def join_group(launcher: str, settings: Mapping[str, Any] | None = None) -> ProcessGroup:
-    """``settings`` are MMEngine's ``dist_cfg``, for GPUs. With none, they talk through the CPU."""
+    """Join the process group. ``settings`` is MMEngine's ``dist_cfg``, or None to use gloo."""
     if launcher == "none":
         return ProcessGroup()
     if not is_distributed():
         if settings is None:
             # MMEngine's own set-up always asks for a GPU.
-            distributed.init_process_group("gloo", timeout=_PATIENCE)
+            distributed.init_process_group("gloo", timeout=_TIMEOUT)
         else:
-            init_dist(launcher, **{"timeout": int(_PATIENCE.total_seconds()), **settings})
+            init_dist(launcher, **{"timeout": int(_TIMEOUT.total_seconds()), **settings})
         # A group that is left open can abort the process as it ends.
         atexit.register(_leave_group)
     return TorchProcessGroup()

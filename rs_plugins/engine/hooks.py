@@ -1,4 +1,4 @@
-"""What a run does between its steps."""
+"""Training hooks: progress, a check for divergence, and turning augmentation off at the end."""
 
 import copy
 import math
@@ -19,18 +19,18 @@ from rs_plugins.progress import Advance, progress, say
 
 
 class ProgressHook(Hook, ExitStack):
-    """Shows the loss and the time left. It gives way to validation's own progress."""
+    """Shows the loss and the time left. Its bar closes while validation shows its own."""
 
     priority = "LOW"
 
-    def __init__(self, shown: bool) -> None:
+    def __init__(self, enabled: bool) -> None:
         ExitStack.__init__(self)
-        self.shown, self.losses = shown, deque[float](maxlen=50)
+        self.enabled, self.losses = enabled, deque[float](maxlen=50)
         self.advance: Advance | None = None
 
     def before_train(self, runner: Runner) -> None:
-        if self.shown:
-            batch, device = runner.train_dataloader.batch_sampler.batch_size, runner.settings.device
+        if self.enabled:
+            batch, device = runner.train_dataloader.batch_sampler.batch_size, runner.context.device
             first = f", from step {runner.iter}" * bool(runner.iter)
             say(f"Training: {runner.max_iters} steps of {batch} samples on {device}{first}.")
 
@@ -38,7 +38,7 @@ class ProgressHook(Hook, ExitStack):
         self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: Any = None
     ) -> None:
         if self.advance is None:
-            bar = progress("Training", runner.max_iters, "steps", runner.iter, self.shown)
+            bar = progress("Training", runner.max_iters, "steps", runner.iter, self.enabled)
             self.advance = self.enter_context(bar)
         self.losses.append(float(outputs["loss"].detach()))
         self.advance(note=f"loss {fmean(self.losses):.3f}")
@@ -48,7 +48,7 @@ class ProgressHook(Hook, ExitStack):
         self.advance = None
 
     def after_val_epoch(self, runner: Runner, metrics: Any = None) -> None:
-        if self.shown and runner.iter < runner.max_iters:
+        if self.enabled and runner.iter < runner.max_iters:
             name, value = next(iter(metrics.items()))
             say(f"Step {runner.iter}: {name.partition('/')[2]} {value:.4f}")
 
@@ -73,20 +73,21 @@ class FiniteLossHook(Hook):
         )
 
 
-_MOST_ON_OBJECTS = 0.5
+_MAX_OBJECT_PROB = 0.5
 
 
 class PlainViewsHook(Hook):
-    """The last views are not turned, mirrored or pasted on, and more of them show bare ground.
+    """Turns off rotation, flipping and copy-paste for the last part of training.
 
-    Turned views hide all that has a direction: shadows, a radar's side lobes, and labels that
-    lie to one side of their objects. Pasted objects hide where objects belong.
+    This is like YOLOX's last epochs without mosaic. Rotation hides every cue that has a direction:
+    shadows, a radar's side lobes, and labels that lie to one side of their objects. Copy-paste
+    hides where objects belong. The last crops also show background more often.
 
     Args:
-        share: Of the run. Training by epochs takes the nearest number of whole ones.
+        share: The fraction of the run. Training by epochs rounds it to whole epochs.
     """
 
-    # Before the hook that tells the sampler its epoch.
+    # It must run before the hook that tells the sampler its epoch.
     priority = "ABOVE_NORMAL"
 
     def __init__(self, share: float = 0.25) -> None:
@@ -102,7 +103,7 @@ class PlainViewsHook(Hook):
             self._make_plain(runner)
 
     def _batches(self, runner: Any, batches: Any) -> Iterator[Any]:
-        # Counted by batch, since a resumed run draws the earlier ones again.
+        # Count batches, not iterations, since a resumed run draws its earlier batches again.
         for _ in range(round((1 - self.share) * runner.max_iters)):
             yield next(batches)
         self._make_plain(runner)
@@ -110,13 +111,13 @@ class PlainViewsHook(Hook):
         yield from batches
 
     def _make_plain(self, runner: Any) -> None:
-        """By a new loader, since workers hold copies of the old one's pipeline."""
+        """Build a new dataloader, since the old one's workers hold copies of its pipeline."""
         loader, self.is_plain = copy.deepcopy(runner.cfg.train_dataloader), True
         for part in nested_dicts(loader):
             if steps := part.get("pipeline"):
                 part["pipeline"] = [each for each in steps if type_of(each) != "PasteObjects"]
         for view in parts_in(loader, "RandomView"):
             view.update(flip_prob=0, any_angle_prob=0, tilt_prob=0, quarter_turns=False)
-            view["object_prob"] = min(view.get("object_prob", 0), _MOST_ON_OBJECTS)
+            view["object_prob"] = min(view.get("object_prob", 0), _MAX_OBJECT_PROB)
         by_rank = runner.cfg.get("randomness", {}).get("diff_rank_seed", False)
         runner.train_loop.dataloader = runner.build_dataloader(loader, runner.seed, by_rank)

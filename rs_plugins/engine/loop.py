@@ -1,4 +1,4 @@
-"""Validation by the same path that `predict` takes."""
+"""A validation loop that runs the model exactly as `predict` does."""
 
 from dataclasses import replace
 from typing import Any
@@ -37,18 +37,16 @@ class SceneLoop(ValLoop):
     ) -> None:
         super().__init__(*args, **kwargs)
         self.dataset, (self.metric, *others) = self.dataloader.dataset, self.evaluator.metrics
-        if (
-            not (isinstance(self.dataset, SceneDataset) and isinstance(self.metric, ScorerMetric))
-            or others
-        ):
+        is_ours = isinstance(self.dataset, SceneDataset) and isinstance(self.metric, ScorerMetric)
+        if not is_ours or others:
             raise InputError("SceneLoop needs a SceneDataset, and one metric of ours.")
-        # Our own runner has a card from its plan.
-        self.card: ModelCard = getattr(
-            getattr(self.runner, "settings", None), "card", None
-        ) or card_for(
-            self.runner.cfg,
-            ModelCard(self.dataset.classes, preprocessing=Preprocessing(**(preprocessing or {}))),
-        )
+        # Our `Trainer` has a card from its plan. MMEngine's own runner has only the config.
+        if context := getattr(self.runner, "context", None):
+            self.card: ModelCard = context.card
+        else:
+            settings = Preprocessing(**(preprocessing or {}))
+            base = ModelCard(self.dataset.classes, preprocessing=settings)
+            self.card = card_for(self.runner.cfg, base)
         task_of(self.card).check_scorer(self.metric.scorer)
         self.phase = phase
         self.evaluation: Evaluation | None = None
@@ -57,10 +55,9 @@ class SceneLoop(ValLoop):
     def run(self) -> dict[str, float]:
         self.runner.call_hook(f"before_{self.phase}")
         self.runner.call_hook(f"before_{self.phase}_epoch")
-        network = (
-            self.runner.model.module if is_model_wrapper(self.runner.model) else self.runner.model
-        )
-        # Each process has batch norm statistics of its own, and the first one's are what is saved.
+        network = self.runner.model
+        network = network.module if is_model_wrapper(network) else network
+        # Each process has its own batch norm statistics. Use rank 0's, which are the ones saved.
         for buffer in network.buffers():
             broadcast(buffer)
         device, dataset = next(network.parameters()).device, self.dataset

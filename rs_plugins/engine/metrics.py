@@ -21,7 +21,7 @@ from rs_plugins.scoring.report import Report
 
 
 class ScorerMetric(BaseMetric):
-    """``SceneLoop`` gives it an evaluation. Under a stock loop it collects samples itself."""
+    """``SceneLoop`` calls ``report``. A stock loop calls ``process`` and ``compute_metrics``."""
 
     def __init__(self, scorer: Scorer, scene_labels: str | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -39,7 +39,7 @@ class ScorerMetric(BaseMetric):
         raise InputError(f"This {type(self).__name__} needs val_cfg = dict(type='SceneLoop').")
 
     def compute_metrics(self, results: list[Sequence[Any]]) -> dict[str, float]:
-        # By name, so that an image that pads a process's share is scored only once.
+        # A distributed sampler pads the dataset with repeats, so keep each image only once.
         images = list({each[0]: ScoredImage(*each) for each in results}.values())
         return self.scorer.score(images, self.dataset_meta["classes"], self.whole_scenes).logged
 
@@ -53,7 +53,7 @@ class SceneMetric(ScorerMetric):
     Args:
         protocol: ``xview``, or a version of DOTA. Only ``dota-v1.0`` leaves difficult objects out.
         iou_threshold: A detection must overlap its object by more than this.
-        task: DOTA's: 1 for quadrilaterals, 2 for horizontal boxes.
+        task: DOTA's task: 1 for quadrilaterals, 2 for horizontal boxes.
         scene_labels: For images that are a splitter's tiles, the labels of their whole scenes.
         rpn_recall: Under ``SceneLoop``, also give the share of objects that a proposal matches, as
             ``rpn_recall``, and its mean over the classes, as ``rpn_mean_recall``.
@@ -80,9 +80,8 @@ class SceneMetric(ScorerMetric):
         for sample in data_samples:
             scene = self._scene_of(Path(sample["img_path"]).absolute())
             truth = scene.objects(self.dataset_meta["classes"])
-            self.results.append(
-                ScoredImage(scene.name, objects_of(sample["pred_instances"]), truth)
-            )
+            found = objects_of(sample["pred_instances"])
+            self.results.append(ScoredImage(scene.name, found, truth))
 
     def _scene_of(self, image: Path) -> LabelledImage:
         if image not in self._scenes:

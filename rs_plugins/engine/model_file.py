@@ -1,4 +1,4 @@
-"""``model.pth``, which is a card and tensors; and any other checkpoint, with its config."""
+"""Reading and writing ``model.pth`` (a card and tensors), and opening other checkpoints."""
 
 import sys
 from collections.abc import Mapping
@@ -30,12 +30,12 @@ def read_model(path: Path) -> tuple[ModelCard, Weights]:
     content = read_checkpoint(path)
     weights = content.pop("state_dict", {})
     card = ModelCard.from_data(content, path)
-    trust.admit(card, path)
+    trust.import_if_trusted(card, path)
     return card, weights
 
 
 def stored_card(content: Mapping[str, Any], path: Path) -> ModelCard | None:
-    """That of a file of ours, or what one of MMEngine's checkpoints says of its classes."""
+    """The card in one of our files, or a minimal one from the classes in MMEngine's checkpoint."""
     data = content.get("card") or content
     if "format_version" in data:
         return ModelCard.from_data({key: data[key] for key in data if key != "state_dict"}, path)
@@ -47,7 +47,7 @@ def stored_card(content: Mapping[str, Any], path: Path) -> ModelCard | None:
 
 
 def _config_classes(config: Config) -> list[str]:
-    """Those that its dataset is given, or else those of its dataset's type."""
+    """The classes given to the validation dataset, or else those of its type's ``METAINFO``."""
     if not config.get("val_dataloader"):
         return []
     dataset = configs.dataset_of(config, "val")
@@ -57,15 +57,14 @@ def _config_classes(config: Config) -> list[str]:
 
 
 def configured_preprocessing(config: Config, *phases: str) -> dict[str, Any]:
-    """What a stock test pipeline implies, and then what the config says outright."""
+    """The preprocessing that a stock test pipeline implies, overridden by explicit settings."""
     loops = [config.get(f"{phase}_cfg") or {} for phase in phases]
     is_ours = any(configs.type_of(loop) == "SceneLoop" for loop in loops)
-    return ({} if is_ours else stock_pipelines.preprocessing_of(config, *phases)) | _said(
-        config, *phases
-    )
+    implied = {} if is_ours else stock_pipelines.preprocessing_of(config, *phases)
+    return implied | _explicit_preprocessing(config, *phases)
 
 
-def _said(config: Config, *phases: str) -> dict[str, Any]:
+def _explicit_preprocessing(config: Config, *phases: str) -> dict[str, Any]:
     given = ((config.get(f"{phase}_cfg") or {}).get("preprocessing") for phase in phases)
     return dict(next(filter(None, given), {}))
 
@@ -76,7 +75,7 @@ def card_for(config: Config, base: ModelCard) -> ModelCard:
     model = fitted_config(config.model, len(base.classes), channels)
     imports = [*configs.imports_of(config), *trust.defining_modules(model)]
     imports += [ACCELERATE] * (ACCELERATE in sys.modules or ACCELERATE in base.imports)
-    # A network that gives a density needs no `task` to say so.
+    # A density network implies its task, so its config need not declare one.
     given, implied = config.get("task"), declared_by_network(model)
     if given and given not in ([implied["kind"]] if implied else ("boxes", "points")):
         raise InputError(
@@ -89,7 +88,7 @@ def card_for(config: Config, base: ModelCard) -> ModelCard:
 
 
 def read_with_config(path: Path, config: Config) -> tuple[ModelCard, Weights]:
-    """Any checkpoint of the config's model: ours, or one of MMRotate's or MMDetection's."""
+    """Read any checkpoint of the config's model: ours, MMRotate's or MMDetection's."""
     content = read_checkpoint(path)
     card = stored_card(content, path) or ModelCard(_config_classes(config))
     if not card.classes:
@@ -97,7 +96,7 @@ def read_with_config(path: Path, config: Config) -> tuple[ModelCard, Weights]:
             f"{path} does not name its classes. Give them as val_dataloader.dataset.classes."
         )
     if content.get("card") or content.get("preprocessing"):
-        settings = asdict(card.preprocessing) | _said(config, "test", "val")
+        settings = asdict(card.preprocessing) | _explicit_preprocessing(config, "test", "val")
     else:
         settings = configured_preprocessing(config, "test", "val")
     card = card_for(config, replace(card, preprocessing=Preprocessing(**settings)))

@@ -1,8 +1,8 @@
-"""A network's config for given classes and bands, and the network itself."""
+"""Building a network, and adapting it and its config to the data's classes and bands."""
 
 import copy
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -19,8 +19,8 @@ from rs_plugins.inference.card import ModelCard
 
 _CAPS = ("nms_pre", "max_per_img")
 _NO_CAP = 2**31 - 1
-# For a head that relied on its caps alone.
-_LEAST_SCORE = 0.01
+# The score threshold for a head that had none, and relied on `nms_pre` and `max_per_img`.
+_MIN_SCORE = 0.01
 
 
 def fitted_config(model: Mapping[str, Any], class_count: int, channels: int = 3) -> ConfigDict:
@@ -41,12 +41,12 @@ def fitted_config(model: Mapping[str, Any], class_count: int, channels: int = 3)
 
 
 def _uncapped(model: Mapping[str, Any]) -> ConfigDict:
-    """Stock configs cap the detections in an image. A crowded tile must not be cut off there."""
+    """Lift ``nms_pre`` and ``max_per_img``, which would drop objects in a crowded tile."""
     config = ConfigDict(copy.deepcopy(model))
     for settings in nested_dicts(config.get("test_cfg"), skipping=("rpn",)):
         if "nms" in settings and (caps := caps_in(settings)):
             settings.update(dict.fromkeys(caps, _NO_CAP))
-            settings["score_thr"] = settings.get("score_thr") or _LEAST_SCORE
+            settings["score_thr"] = settings.get("score_thr") or _MIN_SCORE
     return config
 
 
@@ -54,40 +54,37 @@ def caps_in(settings: Mapping[str, Any] | None) -> dict[str, int]:
     return {key: cap for key in _CAPS if 0 < (cap := (settings or {}).get(key) or 0) < _NO_CAP}
 
 
-def widened(weight: Tensor, names: Sequence[str | None]) -> Tensor:
-    """A first convolution's RGB weights for other bands. A grey image gives what it gave before."""
+def widened(weight: Tensor, bands: Bands) -> Tensor:
+    """Adapt a first convolution's RGB weights to other bands, keeping its response to grey."""
+    names = list(bands.names or [None] * bands.channels)
     if not any(name in RGB for name in names):
         names = [*RGB, *names[3:]] if len(names) > 3 else names
     columns = [weight[:, RGB.index(name)] if name in RGB else weight.mean(dim=1) for name in names]
     stacked = torch.stack(columns, dim=1)
-    return stacked + (weight.sum(dim=1, keepdim=True) - stacked.sum(dim=1, keepdim=True)) / len(
-        names
-    )
+    shortfall = weight.sum(dim=1, keepdim=True) - stacked.sum(dim=1, keepdim=True)
+    return stacked + shortfall / len(names)
 
 
 def widen_first_convolution(network: nn.Module, bands: Bands) -> None:
-    """Of any backbone. Three-band weights that are loaded later are widened as they come."""
+    """Make any backbone accept these bands. RGB weights that are loaded later are adapted too."""
     if bands.channels == 3:
         return
     layers = (each for each in network.modules() if isinstance(each, nn.Conv2d))
     first = next((each for each in layers if each.in_channels == 3 and each.groups == 1), None)
     if first is None:
         raise InputError("This model reads three bands or one. Choose them with --bands.")
-    names = list(bands.names or [None] * bands.channels)
-    first.weight, first.in_channels = (
-        nn.Parameter(widened(first.weight.detach(), names)),
-        len(names),
-    )
+    first.weight = nn.Parameter(widened(first.weight.detach(), bands))
+    first.in_channels = first.weight.shape[1]
 
     def on_load(weights: dict[str, Tensor], prefix: str, *_: Any) -> None:
         if (weight := weights.get(f"{prefix}weight")) is not None and weight.shape[1] == 3:
-            weights[f"{prefix}weight"] = widened(weight, names)
+            weights[f"{prefix}weight"] = widened(weight, bands)
 
     first._register_load_state_dict_pre_hook(on_load)
 
 
 def build_network(card: ModelCard, weights: Mapping[str, Any], source: object) -> nn.Module:
-    """For prediction, with all its weights, on the CPU."""
+    """Build the network on the CPU for prediction, and load its weights."""
     with DefaultScope.overwrite_default_scope(card.scope), torch.random.fork_rng(devices=[]):
         network = revert_sync_batchnorm(MODELS.build(_uncapped(card.model)))
     widen_first_convolution(network, card.preprocessing.band_choice)

@@ -1,6 +1,6 @@
-"""What a stock config's pipelines mean, in the terms of our own preprocessing."""
+"""Translating a stock config's test pipeline into our ``Preprocessing``."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from mmengine.config import Config
@@ -8,7 +8,7 @@ from mmengine.config import Config
 from rs_plugins.engine.configs import dataset_in, parts_in, type_of
 from rs_plugins.errors import InputError
 
-# An image up to this size is a photograph, not a scene, whatever the size of the model's input.
+# An image up to this size is resized whole, as a photograph, instead of being tiled.
 LARGEST_PHOTOGRAPH = 1024
 Step = Mapping[str, Any]
 
@@ -25,7 +25,7 @@ def _resize(step: Step) -> dict[str, Any]:
             raise InputError("The test pipeline's Resize has two factors. Give it one, or a scale.")
         return dict(zoom=float(across))
     fit = _pair(step["scale"])
-    # A square input is a splitter's tile, and an oblong one a whole photograph, shrunk.
+    # A square scale suggests training on tiles, and an oblong one on whole photographs.
     whole_size = max(LARGEST_PHOTOGRAPH, max(fit) * (1 if fit[0] == fit[1] else 2))
     tiles = dict(tile_size=min(fit), tile_overlap=min(fit) // 4, whole_size=whole_size)
     return dict(fit=fit, keep_ratio=step.get("keep_ratio", False), **tiles)
@@ -39,7 +39,7 @@ def _pad(step: Step, before: Mapping[str, Any]) -> dict[str, Any]:
         size = max(before.get("fit") or (LARGEST_PHOTOGRAPH,))
     return dict(
         pad_to=size and _pair(size),
-        # Tiles of any size must then still suit the network's strides.
+        # By default pad to a multiple of 32, so that tiles of any size suit the strides.
         pad_divisor=step.get("size_divisor") or 32,
         # The pipeline's colours are BGR.
         pad_value=(value,) if isinstance(value, int | float) else tuple(value)[::-1],
@@ -50,29 +50,26 @@ _NO_EFFECT = (
     "LoadScene", "LoadImageFromFile", "LoadImageFromNDArray", "LoadAnnotations", "ConvertBoxType",
     "ConvertMask2BoxType", "FilterAnnotations", "PackDetInputs",
 )  # fmt: skip
-_STEPS: dict[str, Callable[[Step, Mapping[str, Any]], dict[str, Any]]] = {
-    "Resize": lambda step, before: _resize(step),
-    "FixScaleResize": lambda step, before: _resize(step),
-    "Pad": _pad,
-    **{name: lambda step, before: {} for name in _NO_EFFECT},
-}
+_RESIZES = ("Resize", "FixScaleResize")
+_KNOWN_STEPS = (*_RESIZES, "Pad", *_NO_EFFECT)
 
 
 def preprocessing_of(config: Config, *phases: str) -> dict[str, Any]:
-    """The fields of ``Preprocessing`` that the first of these phases to have a pipeline implies."""
+    """The ``Preprocessing`` fields implied by the first of these phases that has a pipeline."""
     loaders = filter(None, (config.get(f"{phase}_dataloader") for phase in phases))
-    pipelines = [
-        *(dataset_in(each).get("pipeline") for each in loaders),
-        config.get("test_pipeline"),
-    ]
+    pipelines = [dataset_in(each).get("pipeline") for each in loaders]
+    pipelines.append(config.get("test_pipeline"))
     settings: dict[str, Any] = {}
     for step in next(filter(None, pipelines), ()):
-        if type_of(step) not in _STEPS:
+        if (kind := type_of(step)) in _RESIZES:
+            settings |= _resize(step)
+        elif kind == "Pad":
+            settings |= _pad(step, settings)
+        elif kind not in _NO_EFFECT:
             raise InputError(
-                f"The test pipeline has the step {type_of(step)}, which prediction cannot repeat. "
-                f"Remove it. The steps that it knows are {', '.join(_STEPS)}."
+                f"The test pipeline has the step {kind}, which prediction cannot repeat. "
+                f"Remove it. The steps that it knows are {', '.join(_KNOWN_STEPS)}."
             )
-        settings |= _STEPS[type_of(step)](step, settings)
     return settings
 
 

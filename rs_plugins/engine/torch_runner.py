@@ -28,23 +28,20 @@ from rs_plugins.models.common.boxes import as_quads
 MAX_PROPOSALS = 64_000
 # Larger batches are no faster on a CPU.
 _BATCH_PIXELS = {"cpu": 1 << 19, "cuda": 1 << 23}
-# Before NMS, one object takes about this many of a proposal network's places.
-_PROPOSALS_AN_OBJECT = 10
+# Each object uses up about this many of the RPN's proposals before NMS.
+_PROPOSALS_PER_OBJECT = 10
 _CONFIDENT, _PLAUSIBLE = 0.3, 0.05
 
 
 def objects_of(instances: Any) -> Objects:
-    """The record of a model's ``pred_instances``, whatever kind of box it predicts."""
-    columns = (
-        as_quads(instances["bboxes"]).double(),
-        instances["labels"],
-        instances["scores"].double(),
-    )
+    """Convert a model's ``pred_instances``, whatever kind of box it predicts."""
+    quads = as_quads(instances["bboxes"]).double()
+    columns = quads, instances["labels"], instances["scores"].double()
     return Objects.of(*(each.cpu().numpy() for each in columns))
 
 
 def as_input(tile: np.ndarray) -> np.ndarray:
-    """MMDetection's pipelines hand on three channels as BGR."""
+    """Convert an RGB tile to BGR, which MMDetection's data preprocessors expect."""
     return cv2.cvtColor(tile, cv2.COLOR_RGB2BGR) if tile.shape[2] == 3 else tile.copy()
 
 
@@ -63,7 +60,7 @@ def _has_proposals(network: nn.Module) -> bool:
 
 
 class TorchRunner:
-    """It owns its network. With ``proposals``, it also reports the RPN's."""
+    """Runs a network, which it may modify. With ``proposals``, it also returns the RPN's boxes."""
 
     def __init__(self, network: nn.Module, device: torch.device, proposals: bool = False) -> None:
         if proposals and not _has_proposals(network):
@@ -78,11 +75,11 @@ class TorchRunner:
     @torch.no_grad()
     def __call__(self, tiles: list[np.ndarray]) -> Sequence[Any]:
         shape = tiles[0].shape[:2]
-        # The model is told of no resizing: MMRotate undoes it wrongly when the two factors differ.
-        about = dict(img_shape=shape, ori_shape=shape, scale_factor=(1.0, 1.0))
+        # We undo any resizing ourselves: MMRotate gets it wrong when the two factors differ.
+        metainfo = dict(img_shape=shape, ori_shape=shape, scale_factor=(1.0, 1.0))
         batch = dict(
             inputs=[torch.from_numpy(as_input(tile)).permute(2, 0, 1) for tile in tiles],
-            data_samples=[DetDataSample(metainfo=about) for _ in tiles],
+            data_samples=[DetDataSample(metainfo=metainfo) for _ in tiles],
         )
         try:
             with torch.autocast(self.device.type, self.dtype or torch.bfloat16, bool(self.dtype)):
@@ -99,19 +96,15 @@ class TorchRunner:
             inputs = self.network.data_preprocessor(batch, False)["inputs"]
             return list(self.network(inputs, mode="tensor").relu().cpu().numpy())
         found = [objects_of(each.pred_instances) for each in self.network.test_step(batch)]
-        # What is left of a cap is a set number of queries or peaks.
-        limit = min(caps_in(getattr(self.network, "test_cfg", None)).values(), default=None)
-        uses_nms = "nms" in (getattr(self.network, "test_cfg", None) or {})
-        if (
-            limit
-            and not uses_nms
-            and any((each.scores >= _PLAUSIBLE).sum() >= limit for each in found)
-        ):
+        # A head without NMS keeps its cap, which is its fixed number of queries or peaks.
+        test_cfg = getattr(self.network, "test_cfg", None) or {}
+        limit = None if "nms" in test_cfg else min(caps_in(test_cfg).values(), default=None)
+        if limit and any((each.scores >= _PLAUSIBLE).sum() >= limit for each in found):
             _warn_of_limit(limit)
         return found
 
     def _in_two_stages(self, inputs: Tensor, data_samples: list[DetDataSample]) -> list[Objects]:
-        """A crowded tile gets more proposals than the config allows."""
+        """Call the stages separately, so that a crowded tile can be retried with more proposals."""
         network, results = self.network, []
         levels = network.extract_feat(inputs)
         outputs = network.rpn_head(levels)
@@ -127,16 +120,16 @@ class TorchRunner:
                 found = objects_of(network.roi_head.predict(features, proposals, [sample], True)[0])
                 caps = caps_in(settings)
                 cap = min(caps.values(), default=None)
-                if not cap or (found.scores >= _CONFIDENT).sum() * _PROPOSALS_AN_OBJECT <= cap:
+                if not cap or (found.scores >= _CONFIDENT).sum() * _PROPOSALS_PER_OBJECT <= cap:
                     break
                 if cap * 4 > MAX_PROPOSALS:
                     _warn_of_limit(cap)
                     break
                 settings = ConfigDict({**settings, **{key: 4 * each for key, each in caps.items()}})
             if self.proposals:
-                offered = objects_of(proposals[0])
-                offered = Objects.of(offered.quads, PROPOSAL, offered.scores)
-                found = Objects.joined([found, offered])
+                proposed = objects_of(proposals[0])
+                proposed = Objects.of(proposed.quads, PROPOSAL, proposed.scores)
+                found = Objects.joined([found, proposed])
             results.append(found)
         return results
 

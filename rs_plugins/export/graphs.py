@@ -27,27 +27,29 @@ def _rows(size: str, *names: str) -> Axes:
 
 
 class Graph(nn.Module):
-    """Takes one image, normalised and padded as its ``recipe`` says."""
+    """A traceable network. It takes one image, normalised and padded as its ``recipe`` says.
+
+    Its first stage drops the candidates that score below ``threshold``.
+    """
 
     inputs: Axes = IMAGE
     outputs: Axes
     least_logit: Tensor
 
-    def __init__(self, network: Any, channels: int, least: float = 0, **recipe: Any) -> None:
+    def __init__(self, network: Any, channels: int, threshold: float = 0, **recipe: Any) -> None:
         super().__init__()
         self.network, preprocessor = network, network.data_preprocessor
-        mean, std = (
-            (torch.ones(channels, 1, 1) * getattr(preprocessor, *each)).flatten().tolist()
-            for each in (("mean", 0.0), ("std", 1.0))
-        )
-        # A preprocessor is given BGR, and its statistics are for what it hands on.
+        ones = torch.ones(channels, 1, 1)
+        mean = (ones * getattr(preprocessor, "mean", 0.0)).flatten().tolist()
+        std = (ones * getattr(preprocessor, "std", 1.0)).flatten().tolist()
+        # Our images are RGB, but the network expects BGR if its preprocessor does not convert.
         self.is_reversed = channels == 3 and not preprocessor._channel_conversion
         order = slice(None, None, -1 if self.is_reversed else 1)
         padding = preprocessor.pad_size_divisor, preprocessor.pad_value
         self.recipe = GraphRecipe(
             mean[order], std[order], *padding, predicts_in_half(network), **recipe
         )
-        self.register_buffer("least_logit", torch.tensor([logit(least)]))
+        self.register_buffer("least_logit", torch.tensor([logit(threshold)]))
 
     def features(self, image: Tensor) -> Any:
         image = image.flip(1) if self.is_reversed else image
@@ -65,8 +67,8 @@ class DensityGraph(Graph):
 
 class OneStageGraph(Graph):
     def __init__(self, network: Any, channels: int) -> None:
-        selection = Postprocessing.of(network.bbox_head.test_cfg)
-        super().__init__(network, channels, selection.min_score, **selection._asdict())
+        postprocessing = Postprocessing.of(network.bbox_head.test_cfg)
+        super().__init__(network, channels, postprocessing.min_score, **postprocessing._asdict())
         self.outputs = _rows("boxes", "corners", "scores")
 
     def forward(self, image: Tensor) -> tuple[Tensor, ...]:
@@ -77,14 +79,14 @@ class OneStageGraph(Graph):
 
 class CascadeGraph(Graph):
     def __init__(self, network: Any, channels: int) -> None:
-        proposing = network.rpn_head.test_cfg or {}
-        if caps_in(proposing) or proposing.get("min_bbox_size"):
+        rpn_cfg = network.rpn_head.test_cfg or {}
+        if caps_in(rpn_cfg) or rpn_cfg.get("min_bbox_size"):
             raise InputError("A model whose test_cfg.rpn limits its proposals cannot be exported.")
         if not all(head.sampling_ratio > 0 for head in network.roi_head.bbox_head):
             raise InputError("A model whose sampling_ratio is 0 cannot be exported.")
-        least, iou, _ = Postprocessing.of(proposing, 0, 0.7)
-        selection = Postprocessing.of(network.roi_head.test_cfg)._asdict()
-        super().__init__(network, channels, least, proposal_iou=iou, **selection)
+        threshold, iou, _ = Postprocessing.of(rpn_cfg, 0, 0.7)
+        postprocessing = Postprocessing.of(network.roi_head.test_cfg)._asdict()
+        super().__init__(network, channels, threshold, proposal_iou=iou, **postprocessing)
         self.level_count = len(network.roi_head.bbox_head[0].strides)
         self.inputs = IMAGE | _rows("kept", "proposals")
         self.outputs = _rows("cells", "candidates", "objectness", "cell_corners")
@@ -95,16 +97,12 @@ class CascadeGraph(Graph):
         self.outputs |= _rows("kept", "corners", "scores")
 
     def forward(self, image: Tensor, proposals: Tensor) -> tuple[Tensor, ...]:
-        """A proposal is a box and its objectness."""
+        """Run both stages. Each of ``proposals`` is a rotated box and its objectness."""
         levels, rpn, cascade = self.features(image), self.network.rpn_head, self.network.roi_head
         logits, corners = cascade.judged(levels, functional.pad(proposals[:, :5], (1, 0)))
-        offered = rpn.candidates(*rpn(levels), self.least_logit)
-        return (
-            *offered,
-            *levels[: self.level_count],
-            corners,
-            cascade.scores(logits, proposals[:, 5]),
-        )
+        candidates = rpn.candidates(*rpn(levels), self.least_logit)
+        scores = cascade.scores(logits, proposals[:, 5])
+        return *candidates, *levels[: self.level_count], corners, scores
 
 
 # the types of a network's heads -> its graph

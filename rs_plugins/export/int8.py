@@ -1,4 +1,4 @@
-"""An exported fast detector with 8-bit convolutions, kept only if it is nearly as accurate."""
+"""Post-training int8 quantisation of an exported fast detector, checked against its mAP."""
 
 import tempfile
 from collections.abc import Sequence
@@ -23,29 +23,25 @@ from rs_plugins.progress import quietly, say
 from rs_plugins.scoring.report import Report
 
 MOST_LOSS = 0.01
-_VIEWS, _SIDE = 64, 192
+_CROPS, _SIDE = 64, 192
 
 
 def quantised(graph: Any, card: ModelCard, recipe: GraphRecipe, data: Path) -> Any:
-    """Calibrated on the dataset's ``train``, and scored beside ``graph`` on its ``val``."""
+    """Calibrate on the dataset's ``train``, and refuse if the mAP on its ``val`` falls too far."""
     findings = Findings()
     splits = read_dataset(data, findings).with_validation().splits
     findings.log()
-    runner, tools = (
-        OnnxRunner(graph, card, recipe, "cpu"),
-        sessions.required("onnxruntime.quantization"),
-    )
-    before, views = (
-        _score(Model(card, runner), splits["val"]),
-        iter(_views(runner, splits["train"])),
-    )
+    runner = OnnxRunner(graph, card, recipe, "cpu")
+    tools = sessions.required("onnxruntime.quantization")
+    before = _score(Model(card, runner), splits["val"])
+    crops = iter(_calibration_crops(runner, splits["train"]))
     with tempfile.TemporaryDirectory() as folder, quietly():
-        whole, small = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
-        whole.write_bytes(graph.SerializeToString())
+        float_file, int8_file = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
+        float_file.write_bytes(graph.SerializeToString())
         tools.quantize_static(
-            whole,
-            small,
-            SimpleNamespace(get_next=lambda: next(views, None)),
+            float_file,
+            int8_file,
+            SimpleNamespace(get_next=lambda: next(crops, None)),
             op_types_to_quantize=["Conv"],
             # Boxes and scores need more than 256 levels.
             nodes_to_exclude=_last_convolutions(graph.graph),
@@ -53,7 +49,7 @@ def quantised(graph: Any, card: ModelCard, recipe: GraphRecipe, data: Path) -> A
             activation_type=tools.QuantType.QUInt8,
             calibrate_method=tools.CalibrationMethod.Percentile,
         )
-        result = sessions.required("onnx").load(small)
+        result = sessions.required("onnx").load(int8_file)
     after = _score(Model(card, OnnxRunner(result, card, recipe, "cpu")), splits["val"])
     change = f"In int8, the mAP on {data} goes from {before:.4f} to {after:.4f}"
     if before - after >= MOST_LOSS:
@@ -62,25 +58,27 @@ def quantised(graph: Any, card: ModelCard, recipe: GraphRecipe, data: Path) -> A
     return result
 
 
-def _views(runner: OnnxRunner, scenes: Sequence[LabelledImage]) -> list[dict[str, np.ndarray]]:
-    """A fair sample of what the network is given on these scenes."""
-    views, session, random = list[np.ndarray](), runner.first, np.random.default_rng(0)
+def _calibration_crops(
+    runner: OnnxRunner, scenes: Sequence[LabelledImage]
+) -> list[dict[str, np.ndarray]]:
+    """A uniform sample, by reservoir sampling, of crops of the network's inputs on these scenes."""
+    crops, session, random = list[np.ndarray](), runner.first, np.random.default_rng(0)
     seen = 0
 
     def recording(inputs: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
         nonlocal seen
         top, left = random.integers(np.subtract(inputs[0].shape[2:], _SIDE).clip(min=0) + 1)
         rows, columns = (np.arange(start, start + _SIDE) for start in (top, left))
-        view = inputs[0].take(rows, 2, mode="wrap").take(columns, 3, mode="wrap")
-        place, seen = seen if seen < _VIEWS else random.integers(seen + 1), seen + 1
-        if place < _VIEWS:
-            views[place : place + 1] = [view]
+        crop = inputs[0].take(rows, 2, mode="wrap").take(columns, 3, mode="wrap")
+        place, seen = seen if seen < _CROPS else random.integers(seen + 1), seen + 1
+        if place < _CROPS:
+            crops[place : place + 1] = [crop]
         return session(inputs)
 
     runner.first = recording
     model = Model(runner.card, runner)
-    sweep_all(model, labelled_sources(model, evenly(scenes, _VIEWS)), title="Calibrating")
-    return [dict(image=view) for view in views]
+    sweep_all(model, labelled_sources(model, evenly(scenes, _CROPS)), title="Calibrating")
+    return [dict(image=crop) for crop in crops]
 
 
 def _score(model: Model, scenes: Sequence[LabelledImage]) -> float:

@@ -22,8 +22,9 @@ from rs_plugins.inference.runners import sessions
 from rs_plugins.inference.runners.onnx import CARD, RECIPE
 
 OPSET = 17
-# A box whose angle lies at the end of its range may come out with its corners in another order.
-_LEAST_AGREEING = 0.995
+# The share of values that must agree. A box at the end of the angle range may have its corners in
+# another order.
+_MIN_AGREEMENT = 0.995
 
 
 def write_onnx(card: ModelCard, weights: Any, source: Path, out: Path, int8: Path | None) -> None:
@@ -33,7 +34,8 @@ def write_onnx(card: ModelCard, weights: Any, source: Path, out: Path, int8: Pat
         raise InputError("Only the fast detector can be exported in int8. Leave out --int8.")
     content = io.BytesIO()
     with warnings.catch_warnings(), torch.no_grad():
-        warnings.simplefilter("ignore")  # That sizes become constants, which the check rules out.
+        # Tracing warns that sizes may become constants. `_compare` checks that they have not.
+        warnings.simplefilter("ignore")
         try:
             torch.onnx.export(
                 graph,
@@ -69,7 +71,7 @@ def _example(graph: Graph, channels: int, height: int, width: int) -> tuple[torc
 
 
 def _compare(model: Any, graph: Graph, channels: int, source: Path) -> None:
-    """At another size than was traced, with our own kernels, and with no cell left out."""
+    """Check the ONNX model against torch, at a size other than the traced one and unthresholded."""
     graph.least_logit.fill_(-torch.inf)
     for each in model.graph.initializer:
         if each.name == "least_logit":
@@ -80,10 +82,8 @@ def _compare(model: Any, graph: Graph, channels: int, source: Path) -> None:
     found = sessions.session(model, "cpu", exact=True)([each.numpy() for each in inputs])
     for name, ours, theirs in zip(graph.outputs, expected, found, strict=True):
         slack = max(1e-3 * float(ours.abs().mean()), 1e-6)
-        if (
-            ours.shape != theirs.shape
-            or np.isclose(theirs, ours, 1e-3, slack).mean() < _LEAST_AGREEING
-        ):
+        is_close = ours.shape == theirs.shape and np.isclose(theirs, ours, 1e-3, slack)
+        if np.mean(is_close) < _MIN_AGREEMENT:
             raise InputError(
                 f"The exported {name} of {source} differ from torch's, so no file was written. "
                 "Its backbone may work at one size only."

@@ -1,4 +1,4 @@
-"""A plan from a config and a dataset, and the ways to carry it out."""
+"""Training: a plan is made from a config and a dataset, and then carried out."""
 
 from rs_plugins.progress import import_quietly
 

@@ -1,4 +1,4 @@
-"""Training a model that is boosted, not descended: it needs no optimiser and no runner."""
+"""Training ORSIm, which is fitted by boosting and needs neither an optimiser nor a runner."""
 
 import functools
 from dataclasses import replace
@@ -25,7 +25,6 @@ from rs_plugins.models.orsim.training import (
 )
 from rs_plugins.tiling.plan import tile_cores, tile_windows
 from rs_plugins.tiling.sampling import inside
-from rs_plugins.training.descent import Outcome
 from rs_plugins.training.plan import TrainingPlan
 
 CHECKPOINT = "classes_done.pth"
@@ -34,7 +33,10 @@ CHECKPOINT = "classes_done.pth"
 def _tiles(
     scene: LabelledImage, card: ModelCard, squaring: tuple[float, float]
 ) -> list[BoostingTile]:
-    """Each object is an example in one tile. In the others it only keeps negatives away."""
+    """Cut a scene into tiles, with each object a positive example in exactly one of them.
+
+    In the other tiles it is marked as difficult, so that no negatives are sampled from it.
+    """
     classes, settings = card.classes, card.preprocessing
     image = TrainingImage.of(scene.image_path, settings.band_choice, None, settings.levels, True)
     windows = tile_windows(image.size, settings.tiling, squaring)
@@ -50,17 +52,10 @@ def _tiles(
     return tiles
 
 
-def boost(plan: TrainingPlan, config: Config, folder: Path, resume: bool) -> Outcome:
-    return Outcome(_fit(plan, config, folder, resume).state_dict(), None, np.empty(0), 0)
-
-
-def _fit(plan: TrainingPlan, config: Config, folder: Path, resume: bool) -> ORSIm:
-    """One class after another. Each finished class is saved, for ``resume``."""
-    classes, recipe, infos = (
-        list(plan.card.classes),
-        BoostingOptions(**config.boosting),
-        plan.dataset.infos,
-    )
+def boost(plan: TrainingPlan, config: Config, folder: Path, resume: bool) -> ORSIm:
+    """Train the classes one after another, saving after each so that the run can be resumed."""
+    classes, infos = list(plan.card.classes), plan.dataset.infos
+    options = BoostingOptions(**config.boosting)
     if plan.card.preprocessing.band_choice.channels != 3:
         raise InputError("ORSIm reads three bands or one. Choose them with --bands.")
     tiles = [
@@ -69,12 +64,8 @@ def _fit(plan: TrainingPlan, config: Config, folder: Path, resume: bool) -> ORSI
         for tile in _tiles(scene, plan.card, getattr(infos[scene.image].place, "squaring", (1, 1)))
     ]
     check_examples(Objects.joined([tile.objects for tile in tiles]), classes)
-    model, seed, path = (
-        MODELS.build(config.model),
-        config.get("randomness", {}).get("seed") or 0,
-        folder / CHECKPOINT,
-    )
-    done = 0
+    model, seed = MODELS.build(config.model), config.get("randomness", {}).get("seed") or 0
+    path, done = folder / CHECKPOINT, 0
     if resume and path.exists():
         saved = read_checkpoint(path)
         if saved.get("checkpoint_version") != CHECKPOINT_VERSION or saved.get("classes") != classes:
@@ -87,7 +78,7 @@ def _fit(plan: TrainingPlan, config: Config, folder: Path, resume: bool) -> ORSI
         fit_calibration(model, tiles, np.random.default_rng(seed))
     for label in range(done, len(classes)):
         rng = np.random.default_rng([seed, label])
-        ClassTrainer(model, label, tiles, recipe, rng).fit(classes[label])
+        ClassTrainer(model, label, tiles, options, rng).fit(classes[label])
         state = dict(classes=classes, done=label + 1, state_dict=model.state_dict())
         write_checkpoint(path, dict(checkpoint_version=CHECKPOINT_VERSION, **state))
     return model

@@ -1,17 +1,18 @@
-"""The only writer of MMEngine's config, which it makes from a plan."""
+"""Turning a ``TrainingPlan`` into MMEngine's config. Nothing else writes that config."""
 
 import copy
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from mmengine.config import Config, ConfigDict
 
-from rs_plugins.engine import configs, stock_pipelines
+from rs_plugins.engine import configs
 from rs_plugins.engine.configs import nested_dicts, parts_in, type_of
 from rs_plugins.engine.networks import fitted_config
+from rs_plugins.engine.stock_pipelines import LARGEST_PHOTOGRAPH, learns_upright_boxes
 from rs_plugins.errors import InputError
 from rs_plugins.inference.tasks import task_of
 from rs_plugins.models.common.assigner import KNOWN_CALCULATORS
@@ -19,28 +20,23 @@ from rs_plugins.training.plan import TrainingPlan
 
 _OUR_METRICS = ("SceneMetric", "CountMetric", "PointMetric")
 _OUR_HEADS = (
-    "AlignedDFSHead",
-    "APERPNHead",
-    "APECascadeRoIHead",
-    "DFSRefineHead",
-    "FastHead",
-    "DensityHead",
-    "QualityCascadeRoIHead",
-)
-_SPARING = ("SparseMaxIoUAssigner", "LIIoUAssigner")
-# These take only 8-bit colour.
+    "AlignedDFSHead", "APERPNHead", "APECascadeRoIHead", "DFSRefineHead", "FastHead",
+    "DensityHead", "QualityCascadeRoIHead",
+)  # fmt: skip
+_OUR_ASSIGNERS = ("SparseMaxIoUAssigner", "LIIoUAssigner")
+# These transforms work only on 8-bit, three-channel images.
 _COLOUR_STEPS = ("YOLOXHSVRandomAug", "PhotoMetricDistortion")
 
 
 def engine_config(plan: TrainingPlan, folder: Path, launcher: str = "none") -> Config:
-    config = copy.deepcopy(plan.settings)
+    config = copy.deepcopy(plan.user_config)
     card = plan.card
     config.model = fitted_config(
         config.model, len(card.classes), card.preprocessing.band_choice.channels
     )
     config.update(work_dir=str(folder), launcher=launcher, default_scope=card.scope)
     config.update(test_cfg=None, test_dataloader=None, test_evaluator=None)
-    config.val_evaluator = evaluator_of(plan.settings, "val")
+    config.val_evaluator = evaluator_of(plan.user_config, "val")
     config.val_cfg = dict(type="SceneLoop", preprocessing=asdict(card.preprocessing))
     _use_training_scenes(config.train_dataloader, plan)
     _use_scenes(val := configs.dataset_of(config, "val"), plan, "val")
@@ -48,72 +44,68 @@ def engine_config(plan: TrainingPlan, folder: Path, launcher: str = "none") -> C
     config.val_dataloader.update(num_workers=0, persistent_workers=False)
     config.val_dataloader.dataset = dict(val, pipeline=[])
     if not plan.is_boosted:
-        _fit_views(config, plan)
-        _spare_ignored(config)
+        _adapt_pipelines(config, plan)
+        _handle_ignored(config)
         _set_length_and_precision(config, plan)
     return config
 
 
-def evaluator_of(settings: Config, phase: str) -> dict[str, Any]:
-    """One of ours, whatever the config came with."""
-    evaluator = settings.get(f"{phase}_evaluator") or settings.get("val_evaluator")
+def evaluator_of(config: Config, phase: str) -> dict[str, Any]:
+    """The config's metric if it is one of ours, and otherwise a ``SceneMetric``."""
+    evaluator = config.get(f"{phase}_evaluator") or config.get("val_evaluator")
     evaluator = evaluator if isinstance(evaluator, dict) else {}
     if type_of(evaluator) in _OUR_METRICS:
         return dict(evaluator)
     kept = {key: evaluator[key] for key in ("protocol", "scene_labels") if key in evaluator}
-    return dict(type="SceneMetric", task=1 + stock_pipelines.learns_upright_boxes(settings), **kept)
+    return dict(type="SceneMetric", task=1 + learns_upright_boxes(config), **kept)
 
 
 def _use_training_scenes(loader: ConfigDict, plan: TrainingPlan) -> None:
-    """Every dataset gets the plan's scenes, but for a further one that names its own."""
+    """Point each dataset at the plan's scenes, except an extra one with its own ``data_root``."""
     first = configs.dataset_in(loader).get("data_root")
     for dataset in configs.datasets_in(loader):
         own = {key: dataset.get(key) for key in ("data_root", "split", "only")}
-        is_further = type_of(dataset) == "SceneDataset" and own["data_root"] != first
+        is_extra = type_of(dataset) == "SceneDataset" and own["data_root"] != first
         _use_scenes(dataset, plan, "train")
-        if is_further and not plan.data_is_given:
+        if is_extra and not plan.data_is_given:
             dataset.update(own)
     for part in nested_dicts(loader):
         if members := part.get("datasets"):
-            # Members that differed only by their files are now the same.
+            # Concatenated datasets that differed only in their files are now duplicates.
             part["datasets"] = [each for at, each in enumerate(members) if each not in members[:at]]
 
 
 def _edit_pipelines(config: Config, edit: Callable[[list[Any]], list[Any]]) -> None:
-    """Every training pipeline, also one that a hook switches to."""
+    """Apply ``edit`` to every training pipeline, including any that a hook switches to."""
     for holder, key in configs.pipelines_in([config.train_dataloader, config.get("custom_hooks")]):
         holder[key] = edit(list(holder[key]))
 
 
 def _use_scenes(dataset: ConfigDict, plan: TrainingPlan, phase: str) -> None:
-    scale = plan.card.preprocessing
+    """Make the dataset a ``SceneDataset`` of the plan's split."""
+    fields = asdict(plan.card.preprocessing)
     if type_of(dataset) != "SceneDataset":
         kept = {key: dataset[key] for key in ("pipeline", "indices") if key in dataset}
-        tiles = dict(
-            tile_size=scale.tile_size, tile_overlap=scale.tile_overlap, whole_size=scale.whole_size
-        )
+        tiles = {key: fields[key] for key in ("tile_size", "tile_overlap", "whole_size")}
         dataset.clear()
         # Stock datasets learn from difficult objects.
         dataset.update(kept, type="SceneDataset", ignore_difficult=False)
-        dataset.update(tiles if scale.fit else dict(tile_size=stock_pipelines.LARGEST_PHOTOGRAPH))
-        dataset.upright = stock_pipelines.learns_upright_boxes(plan.settings)
-    dataset.update(
-        data_root=str(plan.dataset.root), split=phase, only=None, bands=None, metainfo=None
-    )
-    dataset.update(
-        classes=list(plan.card.classes), preprocessing=asdict(scale), test_mode=phase == "val"
-    )
+        dataset.update(tiles if fields["fit"] else dict(tile_size=LARGEST_PHOTOGRAPH))
+        dataset.upright = learns_upright_boxes(plan.user_config)
+    dataset.update(data_root=str(plan.dataset.root), split=phase, only=None, bands=None)
+    dataset.update(metainfo=None, classes=list(plan.card.classes), preprocessing=fields)
+    dataset.test_mode = phase == "val"
     if side := task_of(plan.card).point_side:
-        dataset.point_side = side / scale.zoom
+        dataset.point_side = side / plan.card.preprocessing.zoom
 
 
-def _fit_views(config: Config, plan: TrainingPlan) -> None:
-    loader, scale = config.train_dataloader, plan.card.preprocessing
+def _adapt_pipelines(config: Config, plan: TrainingPlan) -> None:
+    loader, preprocessing = config.train_dataloader, plan.card.preprocessing
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 4
     loader.num_workers = min(loader.get("num_workers", 0), cores)
     if not loader.num_workers:
         loader.persistent_workers = False
-    is_plain_colour = not scale.radiometry and scale.band_choice.channels == 3
+    is_plain_colour = not preprocessing.radiometry and preprocessing.band_choice.channels == 3
 
     def fitted(steps: list[Any]) -> list[Any]:
         # The stock loader reads 16-bit images as nearly black, and `predict` would not.
@@ -124,74 +116,70 @@ def _fit_views(config: Config, plan: TrainingPlan) -> None:
             steps[0] = {"enlarge": False, **steps[0]}
         for view in parts_in(steps, "RandomView"):
             if plan.card.upright:
-                # A horizontal box says nothing of the box round the same object when it is turned.
+                # After a free rotation, a horizontal box no longer fits its object tightly.
                 view.update(any_angle_prob=0, tilt_prob=0)
             if side := task_of(plan.card).point_side:
                 view.update(point_side=side)
-            view["size"] = plan.view or view["size"]
+            view["size"] = plan.view_size or view["size"]
         return [each for each in steps if is_plain_colour or type_of(each) not in _COLOUR_STEPS]
 
-    if plan.view:
-        # Larger views get a smaller batch, so that a step keeps its pixels and its time.
-        size = parts_in(plan.settings.train_dataloader, "RandomView")[0]["size"]
-        loader.batch_size = max(1, round(loader.batch_size * (size / plan.view) ** 2))
+    if plan.view_size:
+        # Larger crops get a smaller batch, so that each step has about as many pixels as before.
+        size = parts_in(plan.user_config.train_dataloader, "RandomView")[0]["size"]
+        loader.batch_size = max(1, round(loader.batch_size * (size / plan.view_size) ** 2))
         for dataset in configs.datasets_in(loader):
-            dataset.scales = (scale.zoom,)
+            dataset.scales = (preprocessing.zoom,)
     _edit_pipelines(config, fitted)
 
 
-def _spare_ignored(config: Config) -> None:
-    """Stock models would learn cut, undersampled and difficult objects as background."""
-    model = config.model
-    if parts_in(model, *_OUR_HEADS) and not parts_in(
-        model, "MaxIoUAssigner", "RPNHead", "StandardRoIHead"
-    ):
-        return
-    assigners = [
-        part["assigner"] for part in nested_dicts(model.get("train_cfg")) if "assigner" in part
-    ]
+def _handle_ignored(config: Config) -> None:
+    """Keep stock models from learning cut, undersampled and difficult objects as background.
 
-    def can_spare(assigner: dict[str, Any]) -> bool:
+    Where possible their assigners are replaced by ours, which skip such objects. Otherwise
+    ``HideIgnored`` paints the objects out of the image.
+    """
+    model = config.model
+    has_stock_parts = parts_in(model, "MaxIoUAssigner", "RPNHead", "StandardRoIHead")
+    if parts_in(model, *_OUR_HEADS) and not has_stock_parts:
+        return
+    stages = nested_dicts(model.get("train_cfg"))
+    assigners = [stage["assigner"] for stage in stages if "assigner" in stage]
+
+    def is_replaceable(assigner: dict[str, Any]) -> bool:
         calculator = type_of(assigner.get("iou_calculator")) or KNOWN_CALCULATORS[0]
         plain = calculator in KNOWN_CALCULATORS and not assigner.get("perm_repeat_gt_cfg")
-        return type_of(assigner) in _SPARING or (type_of(assigner) == "MaxIoUAssigner" and plain)
+        kind = type_of(assigner)
+        return kind in _OUR_ASSIGNERS or (kind == "MaxIoUAssigner" and plain)
 
-    if assigners and all(map(can_spare, assigners)):
+    if assigners and all(map(is_replaceable, assigners)):
         for assigner in assigners:
-            kind = type_of(assigner) if type_of(assigner) in _SPARING else _SPARING[0]
+            kind = type_of(assigner)
+            kind = kind if kind in _OUR_ASSIGNERS else "SparseMaxIoUAssigner"
             assigner.update(type=kind, spare_ignored=True)
-            if (calculator := assigner.get("iou_calculator")) and type_of(
-                calculator
-            ) == "BboxOverlaps2D":
-                calculator["type"] = "mmdet.BboxOverlaps2D"
+            if type_of(assigner.get("iou_calculator")) == "BboxOverlaps2D":
+                assigner["iou_calculator"]["type"] = "mmdet.BboxOverlaps2D"
         return
 
-    def hiding(steps: list[Any]) -> list[Any]:
+    def with_hiding(steps: list[Any]) -> list[Any]:
         packs = type_of(steps[-1]) == "PackDetInputs"
         return [*steps[:-1], dict(type="HideIgnored"), steps[-1]] if packs else steps
 
-    _edit_pipelines(config, hiding)
+    _edit_pipelines(config, with_hiding)
 
 
 def _set_length_and_precision(config: Config, plan: TrainingPlan) -> None:
     if plan.steps is not None:
         was_by_epoch = "max_epochs" in config.train_cfg
-        schedule = at_length(config.train_cfg, config.get("param_scheduler"), plan.steps)
+        schedule = _rescaled_schedule(config.train_cfg, config.get("param_scheduler"), plan.steps)
         config.train_cfg, config.param_scheduler = schedule
         if was_by_epoch:
             config.train_dataloader.update(
                 sampler=dict(type="InfiniteSampler", shuffle=True), batch_sampler=None
             )
-            checkpoints = dict(by_epoch=False, interval=min(plan.steps, 1000))
-            config.merge_from_dict(
-                dict(
-                    default_hooks=dict(
-                        checkpoint=dict(type="CheckpointHook", **checkpoints),
-                        logger=dict(type="LoggerHook", log_metric_by_epoch=False),
-                    ),
-                    log_processor=dict(by_epoch=False),
-                )
-            )
+            checkpoint = dict(type="CheckpointHook", by_epoch=False, interval=min(plan.steps, 1000))
+            logger = dict(type="LoggerHook", log_metric_by_epoch=False)
+            hooks = dict(checkpoint=checkpoint, logger=logger)
+            config.merge_from_dict(dict(default_hooks=hooks, log_processor=dict(by_epoch=False)))
     if plan.amp:
         config.optim_wrapper.type = "AutoAmpOptimWrapper"
         for key in ("loss_scale", "dtype"):
@@ -201,18 +189,15 @@ def _set_length_and_precision(config: Config, plan: TrainingPlan) -> None:
 _WARM_UPS = ("LinearLR", "QuadraticWarmupLR")
 
 
-def at_length(
+def _rescaled_schedule(
     loop: Mapping[str, Any], schedulers: Any, steps: int
 ) -> tuple[dict[str, Any], list[dict[str, Any]] | None]:
-    """``train_cfg`` and ``param_scheduler`` for that many steps, with every drop in its place."""
+    """``train_cfg`` and ``param_scheduler``, stretched or shrunk to that many iterations."""
     if steps < 1:
         raise InputError(f"--steps must be 1 or more, not {steps}.")
     length = loop.get("max_iters") or loop["max_epochs"]
-    listed: Sequence[Mapping[str, Any]] = (
-        [schedulers] if isinstance(schedulers, Mapping) else schedulers or ()
-    )
     scaled = []
-    for each in listed:
+    for each in [schedulers] if isinstance(schedulers, Mapping) else schedulers or ():
         scheduler = {**each, "by_epoch": False, "convert_to_iter_based": False}
         if type_of(each) in _WARM_UPS and not each.get("begin") and not each.get("by_epoch", True):
             scheduler["end"] = max(2, min(each["end"], steps // 5))

@@ -1,4 +1,4 @@
-"""The images that a run learns from and is scored on."""
+"""Reading the training, validation and test data that a config or ``--data`` names."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -8,7 +8,7 @@ from pathlib import Path
 from mmengine.config import Config
 
 from rs_plugins.datasets.dataset import Dataset
-from rs_plugins.datasets.inspection import without_leaks, inspect_images
+from rs_plugins.datasets.inspection import inspect_images, without_leaks
 from rs_plugins.datasets.reading import read_dataset
 from rs_plugins.engine import configs
 from rs_plugins.errors import InputError
@@ -37,19 +37,19 @@ def _reader(
     )
 
 
-def _only(config: Config, phase: str) -> list[str]:
+def _wanted_classes(config: Config, phase: str) -> list[str]:
     wanted = config.get("classes") if "boosting" in config else None
     return configs.as_names(wanted or configs.dataset_of(config, phase).get("only"))
 
 
-def _narrowed(scenes: Sequence[LabelledImage], only: Sequence[str]) -> list[LabelledImage]:
+def _filtered(scenes: Sequence[LabelledImage], only: Sequence[str]) -> list[LabelledImage]:
     return [scene.only(only) if only else scene for scene in scenes]
 
 
 def training_data(
     config: Config, data: Path | None, labels: Path | None, trainval: bool, findings: Findings
 ) -> Dataset:
-    """With ``train`` and ``val``, every image of which has been read through."""
+    """The dataset with ``train`` and ``val``, its images inspected and its leaks removed."""
     read, parts = _reader(config, "val", labels, findings), {}
     roots = {phase: _root_of(config, phase, data) for phase in ("train", "val")}
     dataset = read(roots["train"])
@@ -61,24 +61,23 @@ def training_data(
         source = dataset if shared else read(root)
         parts[phase] = source.named(phase if split == "trainval" else split, phase == "val")
     known = classes_of(parts["train"])
-    for name in _only(config, "train"):
+    for name in _wanted_classes(config, "train"):
         if matching_name(known, name) not in known:
             raise InputError(f"The labels have no class {name!r}. Theirs are {', '.join(known)}.")
-    splits = {phase: _narrowed(scenes, _only(config, phase)) for phase, scenes in parts.items()}
+    splits = {phase: _filtered(parts[phase], _wanted_classes(config, phase)) for phase in parts}
     splits |= {"test": list(dataset.splits["test"])} if "test" in dataset.splits else {}
     dataset = replace(dataset, splits=splits, whole_scenes=read(roots["val"]).whole_scenes)
     if not shared:
         dataset = replace(dataset, splits_from="as the config names them")
-    dataset = without_leaks(
-        replace(dataset, infos=inspect_images(dataset.scenes, findings)), findings, trainval
-    )
+    dataset = replace(dataset, infos=inspect_images(dataset.scenes, findings))
+    dataset = without_leaks(dataset, findings, trainval)
     if not classes_of(dataset.splits["train"]):
         raise InputError(f"The labels in {dataset.root} hold no objects to learn.")
     return dataset
 
 
 def test_phase(config: Config, data: Path | None) -> str:
-    """``test`` where the config has a dataloader for it that can be used, and otherwise ``val``."""
+    """``test`` if the config has a usable ``test_dataloader``, and otherwise ``val``."""
     loader = config.get("test_dataloader")
     return "test" if loader and (data or configs.dataset_in(loader).get("data_root")) else "val"
 
@@ -92,7 +91,7 @@ def testing_data(
     split = split or settings.get("split") or ("val" if data else None)
     if split == "val" and list(dataset.splits) == ["test"]:
         split = "test"
-    scenes = _narrowed(dataset.named(split, for_testing=True), _only(config, phase))
+    scenes = _filtered(dataset.named(split, for_testing=True), _wanted_classes(config, phase))
     indices = settings.get("indices")
     if isinstance(indices, int):
         return dataset, scenes[:indices] if indices >= 0 else scenes[indices:]

@@ -1,8 +1,7 @@
-"""Starting from a trained model, for other classes."""
+"""Fine-tuning: starting from a trained model, possibly with other classes or bands."""
 
 import copy
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -30,12 +29,14 @@ def _network(model: Mapping[str, Any], class_count: int, scope: str) -> nn.Modul
 
 
 def _methods(model: Mapping[str, Any]) -> set[str]:
-    """Those of ours that it has parts of."""
+    """Which of our methods, such as ``ape``, the model's config uses parts of."""
     modules = (NAMES["MODELS"].get(type_of(part)) for part in nested_dicts(model))
     return {module.split(".")[1] for module in modules if module} - {"common"}
 
 
-class StartingPoint:
+class PretrainedModel:
+    """The model that ``--from`` names."""
+
     def __init__(self, path: Path) -> None:
         content = read_checkpoint(path)
         self.path, self.weights = path, content.get("state_dict", content)
@@ -43,78 +44,74 @@ class StartingPoint:
             raise InputError(f"{path} does not name its classes. Start from a model.pth.")
         self.card = card
 
-    def with_its_network(self, settings: Config) -> Config:
-        """A config's network may have changed since it trained this model. The weights decide."""
-        stored, own = self.card.model, settings.model
+    def compatible_config(self, config: Config) -> Config:
+        """Use the stored network if the config's is the same method but no longer fits it."""
+        stored, own = self.card.model, config.model
         if not _methods(own) or _methods(stored) != _methods(own):
-            return settings
-        if _network(own, 1, scope_of(settings)).state_dict().keys() <= self.weights.keys():
-            return settings
-        trust.admit(self.card, self.path)
+            return config
+        if _network(own, 1, scope_of(config)).state_dict().keys() <= self.weights.keys():
+            return config
+        trust.import_if_trusted(self.card, self.path)
         say(f"The config's network does not fit {self.path}, so that model's own is trained.")
-        settings = copy.deepcopy(settings)
-        settings.model = fitted_config(stored, len(self.card.classes))
-        return settings
+        config = copy.deepcopy(config)
+        config.model = fitted_config(stored, len(self.card.classes))
+        return config
 
-    def filler(self, card: ModelCard) -> Callable[[nn.Module], None]:
+    def weight_loader(self, card: ModelCard) -> Callable[[nn.Module], None]:
+        """A function that loads these weights into the new model that ``card`` describes.
+
+        The outputs for a class that both models have keep their weights.
+        """
         # The per-class weights are the tensors whose shape changes when a class is added.
         wider = _network(card.model, len(card.classes) + 1, card.scope)
-        widen_first_convolution(wider, card.preprocessing.band_choice)
-        shapes = {name: tensor.shape for name, tensor in wider.state_dict().items()}
         bands = card.preprocessing.band_choice
-        names = list(bands.names or [None] * bands.channels)
-        return _Filler(
-            self.path, self.weights, list(self.card.classes), list(card.classes), shapes, names
-        )
+        widen_first_convolution(wider, bands)
+        wider_shapes = {name: tensor.shape for name, tensor in wider.state_dict().items()}
+        known, count = self.card.classes, len(card.classes)
+        names = [matching_name(known, name) for name in card.classes]
+        shared = {new: known.index(name) for new, name in enumerate(names) if name in known}
+
+        def load(model: nn.Module) -> None:
+            weights = dict(self.weights)
+            for name, fresh in model.state_dict().items():
+                if name not in weights:
+                    continue
+                if fresh.shape != wider_shapes[name]:
+                    layer = model.get_submodule(name.rpartition(".")[0])
+                    per_class = wider_shapes[name][0] - len(fresh)
+                    weights[name] = _with_shared_classes(
+                        layer, weights[name], fresh, per_class, shared, len(known), count
+                    )
+                elif fresh.ndim == 4 and weights[name].shape[1] == 3 != fresh.shape[1]:
+                    weights[name] = widened(weights[name], bands)
+            load_weights(model, weights, self.path)
+            say(f"Starting from {self.path}, which knows {len(shared)} of the {count} classes.")
+
+        return load
 
 
-@dataclass(frozen=True)
-class _Filler:
-    """Outputs for a class that both models have keep their weights."""
+def _with_shared_classes(
+    layer: nn.Module,
+    stored: Tensor,
+    fresh: Tensor,
+    per_class: int,
+    shared: dict[int, int],
+    old: int,
+    new: int,
+) -> Tensor:
+    """``fresh``, for ``new`` classes, with the shared rows of ``stored``, for ``old`` classes."""
+    stored_shape = len(fresh) + per_class * (old - new), *fresh.shape[1:]
+    if per_class < 1 or stored.shape != stored_shape:
+        return stored
+    # The outputs that belong to no class are for the background, which comes last.
+    fresh, extra = fresh.cpu().clone(), len(fresh) // per_class - new
 
-    path: Path
-    weights: dict[str, Any]
-    old: list[str]
-    new: list[str]
-    wider_shapes: dict[str, torch.Size]
-    band_names: list[str | None]
+    def rows(label: int, count: int) -> Tensor:
+        # These layers keep each class's outputs together. A convolution orders them by anchor.
+        if isinstance(layer, nn.Linear | SubPixelConv):
+            return label * per_class + torch.arange(per_class)
+        return label + torch.arange(per_class) * (count + extra)
 
-    def __call__(self, model: nn.Module) -> None:
-        names = [matching_name(self.old, name) for name in self.new]
-        shared = {new: self.old.index(name) for new, name in enumerate(names) if name in self.old}
-        weights = dict(self.weights)
-        for name, fresh in model.state_dict().items():
-            if fresh.shape != self.wider_shapes[name] and name in weights:
-                layer = model.get_submodule(name.rpartition(".")[0])
-                weights[name] = self._by_class(name, layer, fresh.cpu().clone(), shared)
-            elif (
-                fresh.ndim == 4
-                and name in weights
-                and weights[name].shape[1] == 3 != fresh.shape[1]
-            ):
-                weights[name] = widened(weights[name], self.band_names)
-        load_weights(model, weights, self.path)
-        say(f"Starting from {self.path}, which knows {len(shared)} of the {len(self.new)} classes.")
-
-    def _by_class(
-        self, name: str, layer: nn.Module, fresh: Tensor, shared: dict[int, int]
-    ) -> Tensor:
-        stored, old, new = self.weights[name], len(self.old), len(self.new)
-        per_class = self.wider_shapes[name][0] - len(fresh)
-        if per_class < 1 or stored.shape != (
-            len(fresh) + per_class * (old - new),
-            *fresh.shape[1:],
-        ):
-            return stored
-
-        def rows(label: int, count: int) -> Tensor:
-            # These layers keep each class's outputs together. A convolution's go anchor by anchor.
-            if isinstance(layer, nn.Linear | SubPixelConv):
-                return label * per_class + torch.arange(per_class)
-            return label + torch.arange(per_class) * (len(fresh) // per_class - new + count)
-
-        # What is left over is the background, which comes last.
-        background = len(fresh) // per_class > new
-        for target, source in (shared | ({new: old} if background else {})).items():
-            fresh[rows(target, new)] = stored[rows(source, old)].to(fresh.dtype)
-        return fresh
+    for target, source in (shared | ({new: old} if extra > 0 else {})).items():
+        fresh[rows(target, new)] = stored[rows(source, old)].to(fresh.dtype)
+    return fresh

@@ -1,4 +1,4 @@
-"""Every decision that a run takes from its config and its data."""
+"""``TrainingPlan``: every decision that is taken from the config and the data before training."""
 
 import math
 import statistics
@@ -28,24 +28,24 @@ from rs_plugins.tiling.preprocessing import Preprocessing
 
 @dataclass(frozen=True)
 class TrainingPlan:
-    settings: Config
-    """As the user gave them."""
+    user_config: Config
+    """The config file with the command's options applied, before it is adapted to the data."""
     dataset: Dataset
     card: ModelCard
-    """The model to be, but for what validation adds."""
-    view: int | None
-    """The side of the training views, where the data chose it."""
+    """The card of the model to be trained. Calibration completes it afterwards."""
+    view_size: int | None
+    """The side of the training crops in pixels, if it was chosen from the objects' sizes."""
     data_is_given: bool
     """Whether ``--data`` replaces the datasets that the config names."""
     steps: int | None
-    """In place of the config's length."""
+    """The number of iterations, if ``--steps`` overrides the config's schedule."""
     device: str
     amp: bool
     remarks: Sequence[str] = ()
 
     @property
     def is_boosted(self) -> bool:
-        return "boosting" in self.settings
+        return "boosting" in self.user_config
 
     @property
     def fingerprint(self) -> dict[str, dict[str, str]]:
@@ -66,26 +66,22 @@ class TrainingPlan:
         }
 
     def lines(self) -> list[str]:
-        card, scale = self.card, self.card.preprocessing
-        names = zip(
-            scale.bands or (), scale.band_names or [None] * len(scale.bands or ()), strict=True
-        )
+        """A summary for the user."""
+        card, preprocessing = self.card, self.card.preprocessing
+        numbers, levels = preprocessing.bands or (), preprocessing.levels
+        names = zip(numbers, preprocessing.band_names or [None] * len(numbers), strict=True)
         bands = ", ".join(name or str(number) for number, name in names)
-        levels = scale.levels
-        pixels = [
-            f"the bands {bands}" if bands else "colour or grey",
-            f"values from {min(levels.black):.4g} to {max(levels.white):.4g}"
-            if levels
-            else "8-bit",
-            f"at {scale.zoom:g} times their size"
-            + f", in views of {self.view} pixels" * bool(self.view),
-        ]
+        depth = levels and f"values from {min(levels.black):.4g} to {max(levels.white):.4g}"
+        pixels = [f"the bands {bands}" if bands else "colour or grey", depth or "8-bit"]
+        pixels.append(f"at {preprocessing.zoom:g} times their size")
+        if self.view_size:
+            pixels.append(f"in views of {self.view_size} pixels")
         classes = ", ".join(card.classes[:12]) + ", and more" * (len(card.classes) > 12)
         return [f"Classes: {classes}.", f"Images: {', '.join(pixels)}.", *self.remarks]
 
 
 def make_plan(
-    settings: Config,
+    config: Config,
     dataset: Dataset,
     *,
     from_labels: bool,
@@ -95,80 +91,79 @@ def make_plan(
     device: str = "cpu",
     amp: bool = False,
 ) -> TrainingPlan:
-    """An ``earlier`` model keeps its classes, bands, radiometry and scale.
+    """Choose the classes, bands, radiometry, scale and tiling.
 
-    ``from_labels`` takes the classes from the labels, whatever the config names.
+    Args:
+        from_labels: Take the classes from the labels, even if the config names some.
+        earlier: A model being resumed or fine-tuned, whose choices are kept.
     """
-    train, remarks = dataset.splits["train"], list[str]()
-    classes = _classes(settings, dataset, from_labels, earlier)
+    train = dataset.splits["train"]
+    classes = _classes(config, dataset, from_labels, earlier)
     squaring = [getattr(dataset.infos[each.image].place, "squaring", 1) for each in train]
     images = [each.objects(classes).scaled(by) for each, by in zip(train, squaring, strict=True)]
 
-    fields = _pixels(settings, dataset, bands, earlier) | configured_preprocessing(settings, "val")
-    card = card_for(settings, ModelCard(classes, preprocessing=Preprocessing(**fields)))
-    view, views = None, configs.parts_in(settings.train_dataloader, "RandomView")
-    if settings.get("fit_to_data") and views:
+    fields = _image_settings(config, dataset, bands, earlier)
+    fields |= configured_preprocessing(config, "val")
+    card = card_for(config, ModelCard(classes, preprocessing=Preprocessing(**fields)))
+    view, views = None, configs.parts_in(config.train_dataloader, "RandomView")
+    if config.get("fit_to_data") and views:
         zoom = earlier.preprocessing.zoom if earlier else None
         fields["zoom"], view = task_of(card).choose_scale(images, views[0]["size"], zoom)
     resolutions = [each for scene in train if (each := dataset.infos[scene.image].resolution)]
     card = replace(
         card,
         preprocessing=Preprocessing(**fields),
-        # Stock heads need our float32 losses and exact RoIs in half precision.
+        # In half precision, stock heads need `accelerate`'s float32 losses and exact RoIs.
         imports=list(dict.fromkeys([*card.imports, *[ACCELERATE] * (amp and device != "cpu")])),
         ground_resolution=statistics.median(resolutions) if resolutions else None,
         score_thresholds=earlier.score_thresholds if earlier else {},
         object_length=earlier.object_length if earlier else None,
     )
-    card = task_of(card).fitted_to(images, _taught_kind(settings, dataset, earlier))
+    card = task_of(card).fitted_to(images, _label_kind_to_learn(config, dataset, earlier))
     if card.object_length and "tile_overlap" not in fields:
         # With this overlap, some tile sees each object whole.
         overlap = int(np.clip(32 * math.ceil((1.1 * card.object_length + 16) / 32), 64, 512))
         fields["tile_overlap"] = min(overlap, card.preprocessing.tile_size // 2)
         card = replace(card, preprocessing=Preprocessing(**fields))
+    remarks: tuple[str, ...] = ()
     if view and card.object_length and card.object_length > 1.4 * view:
-        remarks.append("The longest objects do not fit a view, and are seldom learnt from.")
-    card.as_data()
+        remarks = ("The longest objects do not fit a view, and are seldom learnt from.",)
+    card.as_data()  # Fail now, not after training, if the card cannot be stored.
     _check_images(card.preprocessing, dataset)
-    return TrainingPlan(
-        settings, dataset, card, view, from_labels, steps, device, amp, tuple(remarks)
-    )
+    return TrainingPlan(config, dataset, card, view, from_labels, steps, device, amp, remarks)
 
 
-def _taught_kind(settings: Config, dataset: Dataset, earlier: ModelCard | None) -> LabelKind:
-    """The labels' kind, unless the pipeline or an earlier model of oriented boxes decides it."""
+def _label_kind_to_learn(config: Config, dataset: Dataset, earlier: ModelCard | None) -> LabelKind:
+    """The labels' kind, unless a stock pipeline or an earlier oriented model overrides it."""
     kind = dataset.label_kind
-    if kind is not LabelKind.POINTS and stock_pipelines.learns_upright_boxes(settings):
+    if kind is not LabelKind.POINTS and stock_pipelines.learns_upright_boxes(config):
         return LabelKind.HORIZONTAL
     stays_oriented = kind is LabelKind.HORIZONTAL and earlier and not earlier.upright
     return LabelKind.ORIENTED if stays_oriented else kind
 
 
 def _classes(
-    settings: Config, dataset: Dataset, from_labels: bool, earlier: ModelCard | None
+    config: Config, dataset: Dataset, from_labels: bool, earlier: ModelCard | None
 ) -> list[str]:
-    named = [] if from_labels else configs.classes_in(configs.dataset_of(settings, "train"))
+    named = [] if from_labels else configs.classes_in(configs.dataset_of(config, "train"))
     labelled = classes_of([*dataset.splits["train"], *dataset.splits["val"]])
     known = list(earlier.classes) if earlier else []
-    return named or [
-        *known,
-        *(name for name in labelled if matching_name(known, name) not in known),
-    ]
+    return named or known + [name for name in labelled if matching_name(known, name) not in known]
 
 
-def _pixels(
-    settings: Config, dataset: Dataset, choice: Choice | None, earlier: ModelCard | None
+def _image_settings(
+    config: Config, dataset: Dataset, choice: Choice | None, earlier: ModelCard | None
 ) -> dict[str, Any]:
     """The fields of ``Preprocessing`` that the images decide."""
     train = dataset.splits["train"]
     infos = [dataset.infos[scene.image] for scene in train]
-    choice = choice or configs.dataset_of(settings, "train").get("bands")
+    choice = choice or configs.dataset_of(config, "train").get("bands")
     before = earlier.preprocessing if earlier else None
     bands = Bands.learnt_from([info.layout for info in infos], choice)
     bands = before.band_choice if before and not choice else bands
-    levels = fit_radiometry(train, bands, before.levels if before else None)
+    levels = _fit_radiometry(train, bands, before.levels if before else None)
     resolutions = [info.resolution for info in infos if info.resolution]
-    # A few images that state theirs say little about the rest.
+    # If fewer than half of the images state a resolution, it says little about the dataset.
     resolutions = resolutions if 2 * len(resolutions) >= len(infos) else []
     resolutions += (before and before.resolutions) or ()
     return dict(
@@ -194,16 +189,19 @@ def _check_images(preprocessing: Preprocessing, dataset: Dataset) -> None:
 _SAMPLED_SCENES = 300
 
 
-def fit_radiometry(
+def _fit_radiometry(
     scenes: Sequence[LabelledImage], bands: Bands, earlier: Radiometry | None = None
 ) -> Radiometry | None:
-    """None where most images are 8-bit. An ``earlier`` model's is kept if it suits them."""
+    """How to scale deep images' values, or None if most images are 8-bit.
+
+    An ``earlier`` model's scaling is kept if it suits these images.
+    """
 
     def spread_of(scene: LabelledImage) -> np.ndarray | None:
         with open_raster(scene.image_path) as raster:
-            return (
-                inspect_raster(raster, bands.chosen(raster.layout))[1] if raster.is_deep else None
-            )
+            if not raster.is_deep:
+                return None
+            return inspect_raster(raster, bands.chosen(raster.layout))[1]
 
     sampled = evenly(scenes, _SAMPLED_SCENES)
     spreads = [each for each in thread_map(spread_of, sampled) if each is not None and each.size]

@@ -1,4 +1,4 @@
-"""A run's saved plan, and what may differ from it when the run goes on."""
+"""A run's saved plan, and which settings may change when the run is resumed."""
 
 import fnmatch
 import json
@@ -16,34 +16,23 @@ from rs_plugins.training.plan import TrainingPlan
 
 PLAN, VERSION = "plan.json", 1
 _COMPARED = (
-    "model",
-    "train_dataloader",
-    "train_cfg",
-    "optim_wrapper",
-    "param_scheduler",
-    "auto_scale_lr",
-    "boosting",
-    "randomness",
-)
-# A change to these is applied, from the step that the run has reached.
-_SCHEDULE = (
+    "model train_dataloader train_cfg optim_wrapper param_scheduler auto_scale_lr boosting "
+    "randomness"
+).split()
+# These may change, and take effect from the step that the run has reached.
+_MAY_CHANGE = (
     "train_cfg.*",
     "param_scheduler*",
     "auto_scale_lr*",
-    *(
-        f"optim_wrapper.optimizer.{name}"
-        for name in ("lr", "weight_decay", "momentum", "betas*", "eps")
-    ),
-)
-_FREE = (
     "model.test_cfg*",
     "*.init_cfg*",
     "optim_wrapper.type",
     "optim_wrapper.clip_grad*",
+    *(f"optim_wrapper.optimizer.{key}" for key in "lr weight_decay momentum betas* eps".split()),
     "train_dataloader.*data_root",
-    *(f"train_dataloader.{name}" for name in ("num_workers", "persistent_workers", "pin_memory")),
+    *(f"train_dataloader.{key}" for key in ("num_workers", "persistent_workers", "pin_memory")),
 )
-_RENEWED = "Go back to it, or start again with --overwrite, --from or another --work-dir."
+_REMEDY = "Go back to it, or start again with --overwrite, --from or another --work-dir."
 
 
 def _flat(value: Any, name: str) -> Iterator[tuple[str, Any]]:
@@ -83,14 +72,10 @@ def saved_card(saved: Mapping[str, Any], folder: Path) -> ModelCard:
     return ModelCard.from_data(saved["card"], folder / PLAN)
 
 
-def _matching(names: list[str], patterns: tuple[str, ...]) -> list[str]:
-    return [name for name in names if any(fnmatch.fnmatch(name, each) for each in patterns)]
-
-
 def applied_changes(
     saved: Mapping[str, Any], plan: TrainingPlan, config: Config, folder: Path
 ) -> list[str]:
-    """Describes each change that going on will apply, and refuses any other by its name."""
+    """Describe each change that resuming will apply, or refuse one that it cannot."""
     before, now = saved["splits"]["train"], plan.fingerprint["train"]
     for what, names in dict(
         new=now.keys() - before.keys(),
@@ -100,7 +85,7 @@ def applied_changes(
         if names:
             raise InputError(
                 f"The dataset is not that of the run in {folder}: {len(names)} training images or "
-                f"their labels are {what}, such as {min(names)}. {_RENEWED}"
+                f"their labels are {what}, such as {min(names)}. {_REMEDY}"
             )
     before, now = saved["settings"], _settings(config)
     changes = {
@@ -108,10 +93,10 @@ def applied_changes(
         for name in dict.fromkeys([*before, *now])
         if before.get(name) != now.get(name)
     }
-    applied = _matching(list(changes), _SCHEDULE + _FREE)
-    if fixed := [changes[name] for name in changes if name not in applied]:
+    allowed = {name for pattern in _MAY_CHANGE for name in fnmatch.filter(changes, pattern)}
+    if fixed := [changes[name] for name in changes if name not in allowed]:
         raise InputError(
             f"The run in {folder} cannot go on with other settings: {'; '.join(fixed[:4])}. "
-            + _RENEWED
+            + _REMEDY
         )
-    return [changes[name] for name in applied]
+    return list(changes.values())

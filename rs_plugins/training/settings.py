@@ -1,4 +1,4 @@
-"""A config as the user asked for it: the file, with the command's options applied."""
+"""Reading the user's config, and applying ``--cfg-options`` to it."""
 
 import argparse
 import copy
@@ -13,8 +13,8 @@ from rs_plugins.engine import configs
 from rs_plugins.errors import InputError
 from rs_plugins.models.common.backbones import stages_at
 
-# What MMEngine's runner reads, and then what we do.
-_READ = (
+# The top-level keys that MMEngine's runner reads, and on the last line those that we read.
+_KNOWN_KEYS = (
     *(f"{phase}_{part}" for phase in ("train", "val", "test") for part in ("dataloader", "cfg")),
     *"model work_dir val_evaluator test_evaluator auto_scale_lr optim_wrapper".split(),
     *"param_scheduler default_hooks custom_hooks load_from resume env_cfg log_processor".split(),
@@ -22,7 +22,7 @@ _READ = (
     *"model_wrapper_cfg find_unused_parameters sync_bn compile activation_checkpointing".split(),
     *"task fit_to_data boosting on_gpu timm_backbone".split(),
 )
-# Heads take these as plain settings, and pass over any name that they do not know.
+# The keys of a head's `train_cfg` and `test_cfg`. Heads silently ignore a misspelt one.
 _HEAD_SETTINGS = (
     "score_thr", "nms", "nms_pre", "max_per_img", "min_bbox_size", "type", "iou_threshold",
     "class_agnostic", "split_thr", "max_num", "allowed_border", "pos_weight", "debug",
@@ -39,8 +39,9 @@ def parsed_options(words: Sequence[str]) -> dict[str, Any]:
 
 
 def _check_key(config: Config, key: str) -> None:
+    """Refuse an option that nothing would read, which is usually a typing mistake."""
     first, *rest = key.split(".")
-    known = [*_READ, *["classes"] * ("boosting" in config)]
+    known = [*_KNOWN_KEYS, *["classes"] * ("boosting" in config)]
     if first in known and not (first == "model" and rest[:1] in (["train_cfg"], ["test_cfg"])):
         return
     name = first
@@ -65,28 +66,28 @@ def _check_key(config: Config, key: str) -> None:
 def read_config(
     path: str | Path, options: Mapping[str, Any] | None = None, on_gpu: bool = False
 ) -> Config:
-    """Options for ``val`` also hold for ``test``, where the file makes the two alike."""
+    """Read a config. ``val_*`` options also apply to ``test_*``, if the file has them equal."""
     config, options = configs.config_file(path), dict(options or {})
     for key in list(options):
         _check_key(config, key)
-        twin = key.replace("val_", "test_", 1)
-        part, other = key.partition(".")[0], twin.partition(".")[0]
+        test_key = key.replace("val_", "test_", 1)
+        part, other = key.partition(".")[0], test_key.partition(".")[0]
         if key.startswith("val_") and (part == "val_cfg" or config.get(part) == config.get(other)):
-            options.setdefault(twin, options[key])
+            options.setdefault(test_key, options[key])
     try:
         config.merge_from_dict(config.get("on_gpu", {}) if on_gpu else {})
         config.merge_from_dict(options)
     except (KeyError, TypeError, IndexError, AssertionError) as error:
         raise InputError(f"The options do not fit the config {path}: {error}") from None
-    return with_timm_backbone(config)
+    return _with_timm_backbone(config)
 
 
-def with_timm_backbone(settings: Config) -> Config:
-    """Carry out ``timm_backbone``: a timm model with the same strides, and a neck to fit it."""
-    if not (name := settings.get("timm_backbone")):
-        return settings
-    settings = copy.deepcopy(settings)
-    model, settings.timm_backbone = settings.model, None
+def _with_timm_backbone(config: Config) -> Config:
+    """Apply ``timm_backbone``: swap in a timm model at the same strides, and fit the neck to it."""
+    if not (name := config.get("timm_backbone")):
+        return config
+    config = copy.deepcopy(config)
+    model, config.timm_backbone = config.model, None
     neck = model.neck[0] if isinstance(model.get("neck"), list) else model.get("neck")
     if not neck or not isinstance(neck.get("in_channels"), list | tuple):
         raise InputError("timm_backbone needs a model whose neck has a list of in_channels.")
@@ -101,4 +102,4 @@ def with_timm_backbone(settings: Config) -> Config:
         out_indices=indices,
         init_cfg=model.backbone.get("init_cfg") and weights,
     )
-    return settings
+    return config

@@ -1,4 +1,4 @@
-"""Setting a checkpoint up for scoring, as its config says."""
+"""Preparing a config and a checkpoint for `rs-plugins test`."""
 
 import pickle
 from collections.abc import Mapping, Sequence
@@ -10,7 +10,7 @@ import torch
 from mmengine.config import Config
 from mmengine.registry import METRICS
 
-from rs_plugins.engine.distributed import join_group, torch_device
+from rs_plugins.engine.distributed import dist_settings, join_group, torch_device
 from rs_plugins.engine.model_file import read_with_config
 from rs_plugins.engine.torch_runner import torch_model
 from rs_plugins.files.findings import Findings
@@ -25,7 +25,6 @@ from rs_plugins.inference.sources import SceneSource
 from rs_plugins.models.common.boxes import as_boxes
 from rs_plugins.training.config import evaluator_of
 from rs_plugins.training.data import test_phase, testing_data
-from rs_plugins.training.train import dist_settings
 
 
 class TestSetup(NamedTuple):
@@ -37,7 +36,7 @@ class TestSetup(NamedTuple):
 
 
 def set_up_test(
-    settings: Config,
+    config: Config,
     checkpoint: Path,
     data: Path | None,
     labels: Path | None,
@@ -45,13 +44,13 @@ def set_up_test(
     options: Options,
 ) -> TestSetup:
     device, findings = torch_device(options.device), Findings()
-    card, weights = read_with_config(checkpoint, settings)
-    dataset, scenes = testing_data(settings, data, labels, split, findings)
+    card, weights = read_with_config(checkpoint, config)
+    dataset, scenes = testing_data(config, data, labels, split, findings)
     findings.log()
-    if "boosting" in settings:
+    if "boosting" in config:
         scenes = [scene.only(card.classes) for scene in scenes]
-    group = join_group(options.launcher, dist_settings(settings, device))
-    metric = METRICS.build(evaluator_of(settings, test_phase(settings, data)))
+    group = join_group(options.launcher, dist_settings(config, device))
+    metric = METRICS.build(evaluator_of(config, test_phase(config, data)))
     model = torch_model(card, weights, device, checkpoint, metric.needs_proposals)
     whole_scenes = {**dataset.whole_scenes, **metric.whole_scenes}
     return TestSetup(replace(model, options=options), scenes, metric.scorer, whole_scenes, group)
@@ -60,7 +59,7 @@ def set_up_test(
 def dump_results(
     path: Path, sources: Mapping[str, SceneSource], found: Mapping[str, Objects]
 ) -> None:
-    """As MMDetection's ``DumpDetResults``, which its analysis tools read."""
+    """Pickle the detections as MMDetection's ``DumpDetResults`` does, for its analysis tools."""
     samples = [
         dict(
             img_id=name,
