@@ -29,14 +29,12 @@ class DatasetCheck:
 
 
 def _ranges(sides: np.ndarray) -> list[str]:
+    def text(values: np.ndarray, digits: int) -> str:
+        figures = np.percentile(values, [0, 50, 100]) if len(values) else ()
+        return " / ".join(f"{value:.{digits}f}" for value in figures)
+
     solid = sides[sides[:, 1] > 0]
-    columns = ((sides[:, 0], 0), (sides[:, 1], 0), (solid[:, 0] / solid[:, 1], 1))
-    return [
-        " / ".join(f"{value:.{digits}f}" for value in np.percentile(values, [0, 50, 100]))
-        if len(values)
-        else ""
-        for values, digits in columns
-    ]
+    return [text(sides[:, 0], 0), text(sides[:, 1], 0), text(solid[:, 0] / solid[:, 1], 1)]
 
 
 def check_dataset(

@@ -79,6 +79,8 @@ class Inventory:
             theirs = self.folders(image.parent)
             named = [part.lower() for part in reversed(folders)]
             plain = set(map(folder_names.without_role, theirs))
+            # In order of importance: the folders in the name, the name itself, the split, and
+            # how alike the image's folders and the label file's are.
             return (
                 sum(takewhile(bool, map(eq, named, reversed(theirs)))),
                 image.name == name,

@@ -121,12 +121,10 @@ class LabelPairing:
 
     def _outranked(self, path: Path, in_use: set[tuple[Path, str]]) -> bool:
         """Whether the file belongs to another set of labels than the one in use."""
-        split = self._split_of(path.parent)
-        return any(
-            self._rank(folder) < self._rank(path.parent) or self.declarations.manifest
-            for folder, _ in in_use
-            if self._split_of(folder) in (split, "") or self.declarations.manifest
-        )
+        if self.declarations.manifest:
+            return bool(in_use)
+        splits, rank = (self._split_of(path.parent), ""), self._rank(path.parent)
+        return any(self._split_of(each) in splits and self._rank(each) < rank for each, _ in in_use)
 
     def _may_hold_labels(self, path: Path) -> bool:
         name, folders = path.name.lower(), self.inventory.folders(path.parent)

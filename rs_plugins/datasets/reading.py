@@ -95,7 +95,7 @@ def _members(
         if pair.image
         and pair.kind.unlisted_are_background
         and not (partial and pair.kind.by_own_name)
-        # A table for one split says nothing of other images that share its folder.
+        # A file for one split says nothing about the other images in a shared folder.
         and pair.split in (UNSPLIT, inventory.split_of_folder(pair.image.parent))
     }
     for image in inventory.images:

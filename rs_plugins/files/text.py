@@ -78,6 +78,12 @@ def with_spaces(text: str) -> str:
     return text.translate(_SEPARATORS) if any(mark in text for mark in ',;"') else text
 
 
+def fields_by_line(text: str, max_splits: int = -1) -> dict[int, list[str]]:
+    """The fields of each line that is not blank, by line number."""
+    lines = enumerate(text.split("\n"), start=1)
+    return {line: fields for line, words in lines if (fields := words.split(None, max_splits))}
+
+
 def number(text: Any) -> float | None:
     try:
         return float(text)

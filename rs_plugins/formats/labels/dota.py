@@ -13,6 +13,7 @@ from rs_plugins.files.text import (
     FormatError,
     coordinates,
     excerpt,
+    fields_by_line,
     number,
     with_spaces,
 )
@@ -55,14 +56,6 @@ def tile_of(name: str) -> TileName:
     return TileName(parts[1], int(parts[3]), int(parts[4]), scale)
 
 
-def _rows(text: str) -> dict[int, list[str]]:
-    return {
-        line: fields
-        for line, words in enumerate(text.split("\n"), start=1)
-        if (fields := words.split(None, 8))
-    }
-
-
 def parse_labels(text: str, path: Path) -> Labels:
     """One image's labels. Any line that is not a header, a blank or an object is an error."""
 
@@ -70,7 +63,7 @@ def parse_labels(text: str, path: Path) -> Labels:
         return InputError(f"{path}, line {line}: {cause}. {_EXPECTED}")
 
     spaced = with_spaces(text)
-    rows = _rows(spaced)
+    rows = fields_by_line(spaced, 8)
     resolution = _take_headers(rows)
     if spaced is not text and (empty := _EMPTY_FIELD.search(text)):
         raise fault(text.count("\n", 0, empty.start()) + 1, "one of its fields is empty")
@@ -173,6 +166,6 @@ def noted_resolution(image: Path) -> float | None:
             path = folder / labels / f"{image.stem}.txt"
             if path.is_file():
                 with path.open(encoding="utf-8-sig", errors="replace") as file:
-                    if metres := _take_headers(_rows(with_spaces(file.read(4096)))):
+                    if metres := _take_headers(fields_by_line(with_spaces(file.read(4096)), 8)):
                         return metres
     return None

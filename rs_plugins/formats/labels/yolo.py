@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from rs_plugins.errors import InputError
-from rs_plugins.files.text import FormatError, coordinates, number, with_spaces
+from rs_plugins.files.text import FormatError, coordinates, fields_by_line, number, with_spaces
 from rs_plugins.formats.labels.label_file import ImageRecord, LabelFile, LabelFormat
 from rs_plugins.formats.labels.record import LabelBuilder
 from rs_plugins.geometry.objects import Objects
@@ -20,11 +20,7 @@ _EXPECTED = "Each line must be `class x1 y1 … x4 y4` or `class x y w h`, as sh
 
 def _rows(text: str) -> list[tuple[int, list[str]]]:
     """Each line's number and fields, without blank lines and title lines."""
-    rows = [
-        (line, fields)
-        for line, words in enumerate(with_spaces(text).split("\n"), start=1)
-        if (fields := words.split())
-    ]
+    rows = list(fields_by_line(with_spaces(text)).items())
     titles = 0
     while titles < min(3, len(rows) - 1) and all(number(word) is None for word in rows[titles][1]):
         titles += 1

@@ -42,11 +42,7 @@ def detection_files(folder: Path) -> dict[str, Path]:
     """The ``<image>.tif.txt`` files, by image name."""
     paths = sorted(folder.glob("[!.]*"))
     named = unique_names(path for path in paths if path.suffix.lower() == ".txt")
-    return {
-        without_image_suffix(name): path
-        for name, path in named.items()
-        if without_image_suffix(name) != name
-    }
+    return {image: named[name] for name in named if (image := without_image_suffix(name)) != name}
 
 
 def read_detections(files: dict[str, Path]) -> Detections:
