@@ -45,7 +45,7 @@ def exported_peer(format: str, **options: bool) -> str:
     model = YOLO("yolo26n-obb.yaml")
     for layer in model.model.modules():
         if isinstance(layer, torch.nn.BatchNorm2d):
-            # Or untrained activations shrink to denormals, which are slow.
+            # Otherwise untrained activations shrink to denormals, which are slow.
             layer.running_var.uniform_(0.3, 0.6)
     with contextlib.redirect_stdout(sys.stderr):
         return model.export(format=format, imgsz=TILE, **options)

@@ -22,7 +22,7 @@ from rs_plugins.formats.labels.dota import CLASSES
 from rs_plugins.scoring.folders import score_folder
 
 SPLITS = {"train": ("train",), "val": ("val",), "test": ("test", "test-dev")}
-# Horizontal boxes, and each image's source and date.
+# These folders hold horizontal boxes, and each image's source and date.
 _NOT_LABELS = re.compile(r"hbb|task2|meta")
 
 
@@ -114,7 +114,7 @@ def once(target: Path, *words: object, processes: int = 1) -> Path:
 
 
 def keep_settings(args: argparse.Namespace) -> None:
-    """The folder's models must have been trained as this command would train them."""
+    """Refuse a folder whose models were trained with other settings than this command's."""
     path = args.out / "settings.json"
     settings = dict(
         version=1, protocol=args.protocol, trainval=args.trainval, options=args.cfg_options

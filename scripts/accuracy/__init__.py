@@ -1,1 +1,1 @@
-"""Detectors on equal terms: python -m scripts.accuracy TABLE --data NAME=DIR --out DIR"""
+"""Compare detectors under one recipe: python -m scripts.accuracy TABLE --data NAME=DIR --out DIR"""

@@ -1,4 +1,4 @@
-"""What the tables' configs need beyond the package. Importing this registers them."""
+"""A training hook that the accuracy tables need. Importing this module registers it."""
 
 import json
 import math
@@ -20,9 +20,10 @@ def clock() -> float:
 
 @HOOKS.register_module()
 class Stopwatch(Hook):
-    """Times the training steps and their loading, across resumes, without validation.
+    """Times the training steps and their data loading, across resumes, without validation.
 
-    With a ``budget`` in seconds, it ends the run then, and the rates decay to that end.
+    With a ``budget`` in seconds, it stops the run at that time, and decays the learning rate on a
+    schedule that ends there.
     """
 
     def __init__(self, budget: float | None = None) -> None:

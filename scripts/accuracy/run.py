@@ -40,21 +40,21 @@ class Run:
         (self.folder / "row.py").write_text(f"_base_ = {row.base!r}\n")
         config = read_config(self.folder / "row.py")
         if row.base.startswith("mmrotate::"):
-            config = on_our_terms(config, read_config(table.common))
+            config = with_common_recipe(config, read_config(table.common))
         config.merge_from_dict(table.get("options", {}))
         config.merge_from_dict(row.get("options", {}))
         config.custom_imports.imports += ["rs_plugins.accelerate"]
         stopwatch = dict(type="Stopwatch", budget=self.seconds)
         config.custom_hooks = [*config.get("custom_hooks", []), stopwatch]
         if self.seconds:
-            # With no length known, no row reaches the recipe's plain views.
+            # The number of steps is unknown, so `PlainViewsHook` never starts in any row.
             config.train_cfg.update(max_iters=10**7, val_interval=10**7)
             config.param_scheduler = None
         config.randomness.seed = self.seed
         return config
 
     def finish(self, threads: int) -> None:
-        """In a process of its own, since `accelerate` cannot be undone."""
+        """Train and score. Call it in a process of its own, since `accelerate` cannot be undone."""
         torch.set_num_threads(threads)
         self.folder.mkdir(parents=True, exist_ok=True)
         config = self.config()
@@ -63,14 +63,13 @@ class Run:
         scenes = read_dataset(self.data, Findings()).named("val", for_testing=True)
         model = api.load_model(self.folder / "model.pth")
         figures = measure(model, scenes)
-        figures["training"], figures["steps"] = json.loads(
-            (self.folder / TRAINING_TIME).read_text()
-        )
+        timing = json.loads((self.folder / TRAINING_TIME).read_text())
+        figures["training"], figures["steps"] = timing
         with staged(self.folder) as scratch:
             (scratch / RESULT).write_text(json.dumps(figures, indent=2) + "\n")
 
 
-def on_our_terms(stock: Config, common: Config) -> Config:
+def with_common_recipe(stock: Config, common: Config) -> Config:
     """A stock model's neck and heads, with the common backbone, data, optimiser and schedule."""
     stock.model.backbone = common.model.backbone
     stock.model.data_preprocessor.update(common.model.data_preprocessor)
@@ -89,16 +88,16 @@ def measure(model: api.Model, scenes: list[LabelledImage]) -> dict[str, Any]:
     pairs = list(zip(found, truths, strict=True))
     loose, tight = (score(pairs, model.classes, Protocol(iou_threshold=at)) for at in (0.5, 0.75))
     figures = dict(mAP50=loose.mean_ap, mAP75=tight.mean_ap, AP=loose.as_dict()["AP"])
-    # How far the score moves with the choice of validation images.
+    # Bootstrap the validation images, to estimate the standard error of the mAP.
     draws = np.random.default_rng(0).integers(len(pairs), size=(40, len(pairs)))
     scores = [score([pairs[row] for row in rows], model.classes).mean_ap for rows in draws]
     figures["noise"] = float(np.std(scores))
-    delivered = [
+    confident = [
         (model.confident(each), elongated(truth)) for each, truth in zip(found, truths, strict=True)
     ]
     hits = count = 0
-    if any(len(truth) for _, truth in delivered):
-        curves = score(delivered, model.classes).curves.values()
+    if any(len(truth) for _, truth in confident):
+        curves = score(confident, model.classes).curves.values()
         hits = sum(int(curve.correct.sum()) for curve in curves)
         count = sum(curve.objects for curve in curves)
     return figures | dict(prediction=seconds, elongated_found=hits, elongated=count)

@@ -18,10 +18,8 @@ def operands(channels: int, side: int, kernel: int, device: str) -> list[Tensor]
     torch.manual_seed(0)
     boxes = w.scattered(side * side, STRIDE)
     boxes[:, :2] += torch.cartesian_prod(*[torch.arange(side)] * 2).flip(1) * STRIDE
-    features, weight = (
-        torch.randn(1, channels, side, side),
-        torch.randn(channels, channels, kernel, kernel) / 50,
-    )
+    features = torch.randn(1, channels, side, side)
+    weight = torch.randn(channels, channels, kernel, kernel) / 50
     offset = torch.randn(1, 2 * kernel**2, side, side)
     return [each.to(device) for each in (features, weight, offset, boxes.view(1, side, side, 5))]
 
@@ -31,14 +29,11 @@ def ours(boxes: Tensor, features: Tensor, weight: Tensor, offset: Tensor) -> Ten
 
 
 def _offsets_onto(boxes: Tensor) -> Tensor:
-    """What moves a plain 3 x 3 grid onto the boxes, for peers that take only offsets."""
+    """The offsets that move a plain 3 x 3 grid onto the boxes, for peers that take no boxes."""
     x, y, width, height, angle = boxes[0, ..., None].unbind(-2)
     rows, columns = torch.cartesian_prod(*[torch.tensor([-1.0, 0, 1], device=boxes.device)] * 2).t()
-    along, across, cells = (
-        width * columns / 3,
-        height * rows / 3,
-        torch.arange(len(x), device=boxes.device),
-    )
+    along, across = width * columns / 3, height * rows / 3
+    cells = torch.arange(len(x), device=boxes.device)
     dx = (x + along * angle.cos() - across * angle.sin()) / STRIDE - cells[:, None] - columns
     dy = (y + along * angle.sin() + across * angle.cos()) / STRIDE - cells[:, None, None] - rows
     return torch.stack([dy, dx], -1).flatten(2).permute(2, 0, 1)[None].contiguous()

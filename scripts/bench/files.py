@@ -46,7 +46,7 @@ def _write_labels(folder: Path, name: str, objects: Objects, classes: list[str])
 
 
 def _generated_tiles(folder: Path) -> Path:
-    """Each object seen by every tile that holds it. A few scenes hold most of the objects."""
+    """Detections of each object in every tile that holds it. A few scenes hold most objects."""
     rng, tiles = np.random.default_rng(0), {}
     shares = rng.lognormal(0, 1.3, SCENES)
     for scene, count in enumerate(
@@ -80,7 +80,7 @@ def devkit(table: Table, folder: Path, image: np.ndarray, tiles: Path | None) ->
         counts_differ,
     )
 
-    # The surest detections, moved a little, stand in for labels.
+    # The highest-scoring detections, moved a little, serve as labels.
     rng, found = np.random.default_rng(0), read_folder(ours)[0]
     truth = found[np.argsort(-found.objects.scores)[:OBJECTS]]
     for name, objects in truth.by_image().items():
@@ -104,7 +104,7 @@ def devkit(table: Table, folder: Path, image: np.ndarray, tiles: Path | None) ->
 
 
 def _mosaic(image: np.ndarray, side: int) -> np.ndarray:
-    # Mirrored and shifted, or PNG would find the repeats.
+    # The copies are mirrored and shifted, or PNG would compress the repeats away.
     padded = np.pad(image, ((0, side), (0, side), (0, 0)), "reflect")[:side, :side]
     return cv2.warpAffine(
         padded, np.array([[1, 0.01, 0], [0.01, 1, 0]]), (side, side), borderMode=cv2.BORDER_REFLECT

@@ -29,7 +29,7 @@ def optional(module: str) -> Any:
 
 
 TORCHVISION = import_module("torchvision.ops")
-# Where we stand in for its extension, mmcv's ops are ours.
+# If our stand-in replaces mmcv's extension, mmcv's ops are ours, and so are no peer.
 MMCV = None if optional("mmcv") is None or stand_in.in_use() else optional("mmcv.ops")
 
 

@@ -45,7 +45,7 @@ def _with_peak_memory(call: Callable[[], Any], device: str) -> Measured:
     if sys.platform != "linux":
         seconds, answer = _timed(call, device)
         return Measured(seconds, None, answer)
-    # Freed memory goes back first, or its reuse would not show as growth.
+    # Return freed memory to the system first, or its reuse would not show as growth.
     ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")
     before = _resident("VmRSS")
@@ -109,17 +109,15 @@ class Table:
         peers: dict[str, Callable[[], Any]],
         differing: Callable[[str, Any, Any], float | None],
     ) -> Measured:
-        """``differing(peer, ours, theirs)`` is the share that differs, if they compare."""
+        """``differing(peer, ours, theirs)`` gives the share of values that differ, or None."""
         mine = measure(ours, self.device, self.budget)
         self.show(work, "rs-plugins", mine)
         for name, call in peers.items():
             theirs = measure(call, self.device, self.budget)
-            ratio, share = (
-                theirs.seconds / mine.seconds,
-                differing(name, mine.answer, theirs.answer),
-            )
+            ratio = theirs.seconds / mine.seconds
+            share = differing(name, mine.answer, theirs.answer)
             answer = "" if share is None else f"{share:.3%} differ" if share else "same"
-            # The peers are known to get some pairs wrong. shapely is not.
+            # shapely is the exact reference. The other peers are known to get a few pairs wrong.
             if share is not None and share > (0 if name == "shapely" else 0.01):
                 self.disagreements.append(f"{work}: {name}")
             self.show(

@@ -24,7 +24,7 @@ STOCK = "mmrotate::oriented_rcnn/oriented-rcnn-le90_r50_fpn_1x_dota.py"
 
 
 def _in_steady_state(call: Callable[[], float]) -> Measured:
-    """Memory from a first call, and time from a second, which is how a training run meets it."""
+    """Measure memory on the first call and time on the second, as a training run meets them."""
     result = measure(call)
     start = time.perf_counter()
     call()
@@ -41,7 +41,7 @@ def accelerate(table: Table, objects: Tensor, image: np.ndarray) -> None:
     torch.manual_seed(0)
     model = MODELS.build(config.model)
     model.init_weights()
-    # The weights stay put, so that both sides do the same work.
+    # The weights are not updated, so that both sides do the same work.
     optimiser = OptimWrapper(torch.optim.SGD(model.parameters(), lr=0, momentum=0.9))
     objects = objects[(objects[:, :2] < 1024).all(dim=1)]
     pixels = torch.from_numpy(image[:1024, :1024, ::-1].copy()).permute(2, 0, 1)

@@ -34,7 +34,7 @@ def jittered(boxes: Tensor, count: int) -> Tensor:
 
 
 def scores_for(boxes: Tensor) -> Tensor:
-    """All different, so that every peer ranks them alike."""
+    """Scores with no ties, so that every peer ranks the boxes alike."""
     order = torch.randperm(len(boxes), generator=torch.Generator().manual_seed(1))
     return ((order + 1) / len(boxes)).to(boxes.device)
 
@@ -55,10 +55,8 @@ def anchors(strides: tuple[int, ...], scale: int, ratios: tuple[float, ...] = (1
 
 def corners(boxes: Tensor) -> Tensor:
     x, y, w, h, angle = boxes[:, :, None].unbind(1)
-    along, across = (
-        w * boxes.new_tensor([-0.5, 0.5, 0.5, -0.5]),
-        h * boxes.new_tensor([-0.5, -0.5, 0.5, 0.5]),
-    )
+    along = w * boxes.new_tensor([-0.5, 0.5, 0.5, -0.5])
+    across = h * boxes.new_tensor([-0.5, -0.5, 0.5, 0.5])
     cos, sin = angle.cos(), angle.sin()
     return torch.stack(
         [x + along * cos - across * sin, y + along * sin + across * cos], -1
@@ -75,7 +73,7 @@ def in_degrees(boxes: Tensor, sign: int = 1) -> Tensor:
 
 
 def iou_jobs(objects: Tensor) -> dict[str, tuple[Tensor, ...]]:
-    """One where few pairs touch, and one where all do."""
+    """Two IoU workloads: one where few pairs overlap, and one where all do."""
     priors = anchors((8, 16, 32, 64, 128), 4)
     return {
         f"IoU, {len(objects)} objects x {len(priors):,} anchors": (objects, priors),
@@ -107,7 +105,7 @@ def forward_and_backward(call: Any, *leaves: Tensor) -> Any:
 
 
 def differing_overlaps(peer: str, ours: Tensor, theirs: Any) -> float:
-    """Of the pairs that either side finds to overlap."""
+    """The share that differ, among the pairs that either side finds to overlap."""
     theirs = torch.as_tensor(theirs).to(ours)
     # powerboxes gives a distance.
     theirs = 1 - theirs if peer == "powerboxes" else theirs

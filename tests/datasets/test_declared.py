@@ -1,4 +1,4 @@
-"""What a dataset declares wins, nothing leaks, and nothing is taken for truth that is not."""
+"""A dataset's declarations are obeyed, splits do not leak, and predictions are not labels."""
 
 import json
 

@@ -101,10 +101,8 @@ def test_other_models_are_refused(tmp_path):
 
 
 def test_the_standard_operators_equal_the_kernels():
-    features, rois = (
-        torch.randn(1, 5, 9, 13),
-        torch.rand(40, 6) * torch.tensor([0, 70, 50, 60, 30, 6]),
-    )
+    features = torch.randn(1, 5, 9, 13)
+    rois = torch.rand(40, 6) * torch.tensor([0, 70, 50, 60, 30, 6])
     pooled = roi_align_rotated(features, rois, 3, 0.25, 2, clockwise=True).permute(0, 2, 3, 1)
     assert portable.roi_align_rotated(features, rois, 3, 0.25, 2) == pytest.approx(pooled, abs=1e-4)
     weight, bias, offset = torch.randn(4, 5, 3, 3), torch.randn(4), 3 * torch.randn(1, 18, 9, 13)

@@ -28,7 +28,7 @@ def test_the_mean_angle_is_right_across_the_wrap(other):
     )
 
 
-def test_surer_voters_count_for_more_and_lone_boxes_sink():
+def test_boxes_are_weighted_by_score_and_a_lone_box_loses_score():
     first = Objects.joined([box(0, scores=0.9), box(100, scores=0.8), box(0, labels=1, scores=0.2)])
     fused = weighted_box_fusion([first, box(4, scores=0.3)])
     assert fused.centres[:, 0] == pytest.approx([1, 100, 0])
@@ -41,7 +41,7 @@ def test_squares_at_different_angles_keep_their_size():
     ).areas == pytest.approx([400])
 
 
-def test_empty_voters_and_empty_boxes():
+def test_no_detections_and_empty_boxes():
     assert not len(weighted_box_fusion([Objects.of(), Objects.of()]))
     assert np.isfinite(weighted_box_fusion([box(sides=(0, 0)), Objects.of()]).quads).all()
 

@@ -78,10 +78,8 @@ def test_xview_matches_at_a_half_and_takes_the_whole_area():
 
 def test_xview_counts_the_car_that_the_official_scorer_forgets():
     images = [(bars([0]), bars([0])), (bars([]), bars([0, 20], labels=[0, 1]))]
-    ours, official = (
-        score(images, ["Small Car", "Yacht"], Protocol("xview", forget_unpredicted=each))
-        for each in (False, True)
-    )
+    ours = score(images, ["Small Car", "Yacht"], Protocol("xview"))
+    official = score(images, ["Small Car", "Yacht"], Protocol("xview", forget_unpredicted=True))
     assert (ours.ap, official.ap) == ({"Small Car": 0.5, "Yacht": 0}, {"Small Car": 1, "Yacht": 0})
     assert ours.group_ap == {"small": 0.5, "medium": 0, "common": 0.5, "rare": 0}
 

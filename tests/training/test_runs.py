@@ -122,13 +122,11 @@ def test_refitting_keeps_the_classes_that_it_shares(trained, tiny_data, tmp_path
         path.write_text("".join(line for line in lines if "ship" not in line))
     options = steps(1) | {"optim_wrapper.optimizer.lr": 0}
     api.train(DEMO, data, tmp_path / "run", start_from=trained.model, refit=True, options=options)
-    old, new = (
-        torch.load(path, weights_only=True) for path in (trained.model, tmp_path / "run/model.pth")
-    )
+    old = torch.load(trained.model, weights_only=True)
+    new = torch.load(tmp_path / "run/model.pth", weights_only=True)
     assert new["classes"] == ["truck", "zeppelin"]
-    before, after = (
-        each["state_dict"]["roi_head.bbox_head.1.fc_cls.weight"] for each in (old, new)
-    )
+    name = "roi_head.bbox_head.1.fc_cls.weight"
+    before, after = old["state_dict"][name], new["state_dict"][name]
     assert torch.equal(after[[0, 2]], before[[2, 3]])
     assert not (after[1] == before).any()
     assert torch.equal(*(each["state_dict"]["backbone.conv1.weight"] for each in (old, new)))

@@ -21,9 +21,10 @@ s2anet_stage = dict(
     in_channels=48,
     feat_channels=48,
     anchor_generator=dict(strides=strides),
-    # The angle in radians, not half turns, so that it counts for as much as the other four numbers.
+    # Regress the angle in radians, not in units of pi, so that it weighs as much as the other
+    # terms.
     bbox_coder=dict(norm_factor=None),
-    # MMRotate's small initial weights suit a long schedule.
+    # MMRotate's small initial weights learn too slowly for this short schedule.
     init_cfg=dict(
         type="Kaiming",
         layer="Conv2d",
