@@ -12,7 +12,7 @@ struct Matches {
   int64_t* prior_object;  // the first object that reaches it; starts at 0
   S* object_overlap;      // each object's highest overlap; starts at 0
   int64_t* object_prior;  // the first prior that the object claims; starts at the number of priors
-  int64_t* claimed_by;    // the last object that claims each prior; starts at -1
+  int64_t* assigned_to;    // the last object that claims each prior; starts at -1
 };
 
 // An object claims the priors that overlap it most, unless it touches none. These are

@@ -107,9 +107,9 @@ def test_a_traffic_survey(monkeypatch):
 
     # The same model in int8, which is written only if it loses little.
     export = "export", "out/fast/model.pth", "--out", "small.onnx", "--int8", "my_data"
-    monkeypatch.setattr("rs_plugins.export.int8.MOST_LOSS", -1)
+    monkeypatch.setattr("rs_plugins.export.int8.MAX_MAP_DROP", -1)
     assert call(*export) == 1 and not Path("small.onnx").exists()
-    monkeypatch.setattr("rs_plugins.export.int8.MOST_LOSS", 0.1)
+    monkeypatch.setattr("rs_plugins.export.int8.MAX_MAP_DROP", 0.1)
     assert call(*export) == 0
     assert "QuantizeLinear" in {node.op_type for node in onnx.load("small.onnx").graph.node}
     counts = api.count("small.onnx", "sheets", mosaic=True)

@@ -16,7 +16,7 @@ RS_INLINE void improve(V* shared, V value, Better better) {
 
 template <class Measure, class S>
 void match(const Launch& launch, Measure measure, const S* priors, int64_t prior_count, const S* objects,
-           int64_t object_count, S least_claim, const Matches<S> out) {
+           int64_t object_count, S min_pos_iou, const Matches<S> out) {
   const ShapeTree<Measure> tree(launch, objects, object_count, measure);
   const auto prior_at = [&](int64_t prior) {
     return Measure::read(priors + prior * Measure::Shape::kColumns);
@@ -36,13 +36,13 @@ void match(const Launch& launch, Measure measure, const S* priors, int64_t prior
     }
   });
 
-  if (least_claim > 1) return;
+  if (min_pos_iou > 1) return;
   in_parallel_vectorised(launch, prior_count, 1024, [&](int64_t begin, int64_t end) {
     for (int64_t prior = begin; prior < end; ++prior) {
-      if (out.prior_overlap[prior] < least_claim || out.prior_overlap[prior] == 0) continue;
+      if (out.prior_overlap[prior] < min_pos_iou || out.prior_overlap[prior] == 0) continue;
       tree.overlaps(prior_at(prior), [&](int32_t object, auto precise) {
-        if (!claims(S(precise), out.object_overlap[object], least_claim)) return;
-        out.claimed_by[prior] = std::max<int64_t>(out.claimed_by[prior], object);
+        if (!claims(S(precise), out.object_overlap[object], min_pos_iou)) return;
+        out.assigned_to[prior] = std::max<int64_t>(out.assigned_to[prior], object);
         improve(out.object_prior + object, prior, std::less<int64_t>());
       });
     }
@@ -53,12 +53,12 @@ void match(const Launch& launch, Measure measure, const S* priors, int64_t prior
 
 RS_KERNEL rs_cpu_match(const Launch* launch, int64_t dtype, int64_t geometry, int64_t divisor,
                        const void* priors, int64_t prior_count, const void* objects, int64_t object_count,
-                       double least_claim, const void* out) {
+                       double min_pos_iou, const void* out) {
   return reporting_failure([&] {
     with_measure(dtype, geometry, [&](auto stored, auto tag) {
       using S = decltype(stored);
       match(*launch, typename decltype(tag)::Precise(divisor), (const S*)priors, prior_count,
-            (const S*)objects, object_count, S(least_claim), *(const Matches<S>*)out);
+            (const S*)objects, object_count, S(min_pos_iou), *(const Matches<S>*)out);
     });
   });
 }

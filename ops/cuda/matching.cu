@@ -17,10 +17,10 @@ __device__ inline void raise_to(double* shared, double value) {
 // kernel, so that both compute the same bits.
 template <class Score, class S>
 __global__ void match(Score score, const S* priors, int64_t prior_count, const S* objects,
-                      int64_t object_count, bool claiming, S least_claim, Matches<S> out) {
+                      int64_t object_count, bool claiming, S min_pos_iou, Matches<S> out) {
   __shared__ typename Score::Entry tile[kBlock];
   const int64_t prior = thread_in_grid();
-  const bool active = prior < prior_count && (!claiming || out.prior_overlap[prior] >= least_claim);
+  const bool active = prior < prior_count && (!claiming || out.prior_overlap[prior] >= min_pos_iou);
   const typename Score::Entry mine = Score::load(priors, prior, active ? prior_count : 0);
   S best = 0;
   int64_t best_object = 0;
@@ -36,8 +36,8 @@ __global__ void match(Score score, const S* priors, int64_t prior_count, const S
       if (!claiming) {
         if (overlap > best) best = overlap, best_object = object;
         if (overlap > out.object_overlap[object]) raise_to(out.object_overlap + object, overlap);
-      } else if (claims(overlap, out.object_overlap[object], least_claim)) {
-        out.claimed_by[prior] = object;
+      } else if (claims(overlap, out.object_overlap[object], min_pos_iou)) {
+        out.assigned_to[prior] = object;
         atomicMin((unsigned long long*)out.object_prior + object, (unsigned long long)prior);
       }
     }
@@ -49,14 +49,14 @@ __global__ void match(Score score, const S* priors, int64_t prior_count, const S
 
 RS_KERNEL rs_cuda_match(const Launch* launch, int64_t dtype, int64_t geometry, int64_t divisor,
                         const void* priors, int64_t prior_count, const void* objects, int64_t object_count,
-                        double least_claim, const void* out) {
+                        double min_pos_iou, const void* out) {
   return on_device(*launch, [&] {
     with_measure(dtype, geometry, [&](auto stored, auto tag) {
       using S = decltype(stored);
       using Score = Scorer<decltype(tag), S>;
-      for (int pass = 0; pass < (least_claim > 1 ? 1 : 2); ++pass) {
+      for (int pass = 0; pass < (min_pos_iou > 1 ? 1 : 2); ++pass) {
         enqueue(*launch, match<Score, S>, ceil_div(prior_count, kBlock), kBlock, Score{divisor},
-                (const S*)priors, prior_count, (const S*)objects, object_count, pass == 1, S(least_claim),
+                (const S*)priors, prior_count, (const S*)objects, object_count, pass == 1, S(min_pos_iou),
                 *(const Matches<S>*)out);
       }
     });

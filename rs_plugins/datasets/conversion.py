@@ -71,11 +71,13 @@ def _write_dota(folder: Path, scenes: Scenes, classes: list[str]) -> None:
 def _write_yolo(folder: Path, scenes: Scenes, classes: list[str], findings: Findings) -> None:
     for scene in scenes:
         frame = ExifFrame(scene.image_path)
-        objects = frame.as_shown(scene.objects(classes))
-        yolo.write(folder / f"{scene.name}.txt", objects, frame.shown)
+        objects = frame.to_displayed(scene.objects(classes))
+        yolo.write(folder / f"{scene.name}.txt", objects, frame.displayed_size)
         what = "Difficult objects made ordinary, as YOLO has no such flag"
         findings.note(what, scene.name, objects.difficult.sum())
-        outside = np.any((objects.points < 0) | (objects.points > frame.shown), axis=(1, 2))
+        outside = np.any(
+            (objects.points < 0) | (objects.points > frame.displayed_size), axis=(1, 2)
+        )
         what = "Objects that reach outside their image, which some YOLO trainers refuse"
         findings.note(what, scene.name, outside.sum())
 
@@ -84,5 +86,7 @@ def _write_coco(path: Path, scenes: Scenes, classes: list[str]) -> None:
     images = []
     for scene in scenes:
         frame = ExifFrame(scene.image_path)
-        images.append((frame.image.name, frame.shown, frame.as_shown(scene.objects(classes))))
+        images.append(
+            (frame.image.name, frame.displayed_size, frame.to_displayed(scene.objects(classes)))
+        )
     coco.write(path, images, classes)

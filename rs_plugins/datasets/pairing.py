@@ -98,7 +98,7 @@ class LabelPairing:
         labelled = {
             pair.image.parent
             for pair in self.found
-            if pair.image and pair.kind.by_own_name and self._in_label_folder(pair.path)
+            if pair.image and pair.kind.one_file_per_image and self._in_label_folder(pair.path)
         }
         folders = {image.parent for image in self._images} - labelled
         needs_more = not labelled or any(self._split_of(each) != "test" for each in folders)
@@ -178,7 +178,7 @@ class LabelPairing:
         """Read one file. Its labels for images in the ``skipped`` folders are dropped."""
         is_text = path.suffix.lower() == ".txt"
         declared = self.declarations.for_folder(path.parent) if is_text else Declared()
-        size = (lambda: self._frame(image).shown) if image else None
+        size = (lambda: self._frame(image).displayed_size) if image else None
         source = LabelFile(path, self.findings, size, declared)
         if (kind := table.format_of(source)) is None:
             if must_be_labels:
@@ -190,7 +190,7 @@ class LabelPairing:
             self._skip_predictions(path)
             return
         split = self._split_of(path.parent)
-        if not (kind.by_own_name or image):
+        if not (kind.one_file_per_image or image):
             split = folder_names.split_within(path.stem) or split
         if is_text and not image and self.need_images and _stem(path) not in self._tiled:
             raise self._missing(_stem(path), path)
@@ -217,15 +217,19 @@ class LabelPairing:
     def _record_pairs(
         self, entry: ImageRecord, kind: LabelFormat, path: Path, image: Path | None, split: str
     ) -> Iterator[Pair]:
-        name, by_own_name = _stem(path), kind.by_own_name or entry.image is None
-        if entry.image is not None and not (by_own_name and image):
+        name, one_file_per_image = _stem(path), kind.one_file_per_image or entry.image is None
+        if entry.image is not None and not (one_file_per_image and image):
             image = self.inventory.image_named(entry.image, path, split)
-            if not by_own_name:
+            if not one_file_per_image:
                 name = without_image_suffix(PureWindowsPath(entry.image).name)
         labels = entry.labels
-        if image and (kind.turned_by_exif or entry.size) and (len(labels.objects) or labels.area):
+        if (
+            image
+            and (kind.applies_exif_rotation or entry.size)
+            and (len(labels.objects) or labels.area)
+        ):
             labels = in_stored_pixels(entry, self._frame(image), path, self.findings)
-        pair = Pair(image, name, "" if by_own_name and image else split, path, kind, labels)
+        pair = Pair(image, name, "" if one_file_per_image and image else split, path, kind, labels)
         if image is None and name in self._tiled:
             self.whole_scenes.append(pair)
         elif image or not self.need_images:

@@ -52,7 +52,7 @@ def read_predictions(place: Path, images: Images, findings: Findings) -> Detecti
 
 
 def _displayed_size(image: Path) -> tuple[int, int]:
-    return ExifFrame(image).shown
+    return ExifFrame(image).displayed_size
 
 
 def _in_file(
@@ -72,7 +72,11 @@ def _in_file(
                 yield names[each], labels
         return
     for entry in table.read(kind, source):
-        name = path.stem if kind.by_own_name or not entry.image else _name_of(entry.image, images)
+        name = (
+            path.stem
+            if kind.one_file_per_image or not entry.image
+            else _name_of(entry.image, images)
+        )
         image, labels = images.get(name), entry.labels
         # Our CSV files declare no size, and their coordinates need no EXIF rotation.
         if image and entry.size:

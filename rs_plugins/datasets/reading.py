@@ -94,7 +94,7 @@ def _members(
         for pair in pairs.found
         if pair.image
         and pair.kind.unlisted_are_background
-        and not (partial and pair.kind.by_own_name)
+        and not (partial and pair.kind.one_file_per_image)
         # A file for one split says nothing about the other images in a shared folder.
         and pair.split in (UNSPLIT, inventory.split_of_folder(pair.image.parent))
     }

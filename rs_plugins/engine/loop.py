@@ -61,7 +61,7 @@ class SceneLoop(ValLoop):
         for buffer in network.buffers():
             broadcast(buffer)
         device, dataset = next(network.parameters()).device, self.dataset
-        metric, scenes = self.metric, dataset.chosen_scenes()
+        metric, scenes = self.metric, dataset.sampled_scenes()
         model = torch_model(self.card, network.state_dict(), device, None, metric.needs_proposals)
         model = replace(model, options=Options(bands=dataset.bands))
         self.evaluation = Evaluation.of(model, scenes, metric.scorer, TorchProcessGroup())

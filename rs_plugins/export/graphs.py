@@ -99,7 +99,7 @@ class CascadeGraph(Graph):
     def forward(self, image: Tensor, proposals: Tensor) -> tuple[Tensor, ...]:
         """Run both stages. Each of ``proposals`` is a rotated box and its objectness."""
         levels, rpn, cascade = self.features(image), self.network.rpn_head, self.network.roi_head
-        logits, corners = cascade.judged(levels, functional.pad(proposals[:, :5], (1, 0)))
+        logits, corners = cascade.forward_rois(levels, functional.pad(proposals[:, :5], (1, 0)))
         candidates = rpn.candidates(*rpn(levels), self.least_logit)
         scores = cascade.scores(logits, proposals[:, 5])
         return *candidates, *levels[: self.level_count], corners, scores

@@ -22,7 +22,7 @@ from rs_plugins.inference.sweep import sweep_all
 from rs_plugins.progress import quietly, say
 from rs_plugins.scoring.report import Report
 
-MOST_LOSS = 0.01
+MAX_MAP_DROP = 0.01
 _CROPS, _SIDE = 64, 192
 
 
@@ -52,7 +52,7 @@ def quantised(graph: Any, card: ModelCard, recipe: GraphRecipe, data: Path) -> A
         result = sessions.required("onnx").load(int8_file)
     after = _score(Model(card, OnnxRunner(result, card, recipe, "cpu")), splits["val"])
     change = f"In int8, the mAP on {data} goes from {before:.4f} to {after:.4f}"
-    if before - after >= MOST_LOSS:
+    if before - after >= MAX_MAP_DROP:
         raise InputError(f"{change}, so no file was written. Leave out --int8.")
     say(f"{change}.")
     return result

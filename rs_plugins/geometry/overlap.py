@@ -31,7 +31,7 @@ class Divisor(enum.IntEnum):
 class MatchAddresses(ctypes.Structure):
     """The output buffers of the ``match`` kernel."""
 
-    _names = "prior_overlap", "prior_object", "object_overlap", "object_prior", "claimed_by"
+    _names = "prior_overlap", "prior_object", "object_overlap", "object_prior", "assigned_to"
     _fields_ = tuple((name, ctypes.c_void_p) for name in _names)
 
 

@@ -48,9 +48,9 @@ class ExifFrame:
     def __init__(self, image: Path) -> None:
         self.image, self.orientation, self.size = image, _orientation_of(image), image_size(image)
         *self._reversed, self._swapped = _STEPS.get(self.orientation, (False,) * 3)
-        self.shown = self.size[::-1] if self._swapped else self.size
+        self.displayed_size = self.size[::-1] if self._swapped else self.size
 
-    def as_shown(self, objects: Objects) -> Objects:
+    def to_displayed(self, objects: Objects) -> Objects:
         points = np.where(self._reversed, np.subtract(self.size, objects.points), objects.points)
         return objects.at(clockwise_corners(points[..., ::-1] if self._swapped else points))
 

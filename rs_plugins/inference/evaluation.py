@@ -14,7 +14,7 @@ from rs_plugins.inference.sweep import sweep_all
 from rs_plugins.inference.tasks.base import Task
 from rs_plugins.scoring.counting import CountReport
 from rs_plugins.scoring.report import Report
-from rs_plugins.scoring.review import Review, reviewed
+from rs_plugins.scoring.review import Review, build_review
 from rs_plugins.tiling.regions import Region
 
 
@@ -73,4 +73,4 @@ class Evaluation:
             matching = scorer.match(image._replace(found=task.counted(image.found)))
             images[image.name] = matching, scorer.match(image).found
         thresholds = [task.card.thresholds.get(name, 1) for name in self.classes]
-        return reviewed(images, self.classes, np.array(thresholds))
+        return build_review(images, self.classes, np.array(thresholds))

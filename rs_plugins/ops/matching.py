@@ -14,8 +14,8 @@ from rs_plugins.ops.inputs import check_rows, for_kernel
 class Matches(NamedTuple):
     """The maxima that an assigner needs.
 
-    An object *claims* the priors that overlap it most, if they do by ``least_claim`` or more.
-    These are MMDetection's low-quality matches, and ``least_claim`` is its ``min_pos_iou``.
+    An object *claims* the priors that overlap it most, if they do by ``min_pos_iou`` or more.
+    These are MMDetection's low-quality matches, and ``min_pos_iou`` is its ``min_pos_iou``.
     """
 
     prior_overlap: Tensor
@@ -26,12 +26,12 @@ class Matches(NamedTuple):
     """Each object's highest overlap."""
     object_prior: Tensor
     """The first prior that each object claims, or the number of priors if it claims none."""
-    claimed_by: Tensor
+    assigned_to: Tensor
     """The last object that claims each prior, or -1."""
 
 
 def _unmatched(
-    priors: Tensor, objects: Tensor, geometry: int, divisor: int, least_claim: float
+    priors: Tensor, objects: Tensor, geometry: int, divisor: int, min_pos_iou: float
 ) -> tuple[Tensor, ...]:
     check_rows(Geometry(geometry).columns, priors=priors, objects=objects)
     priors, objects = for_kernel(priors, objects)
@@ -46,18 +46,18 @@ def _unmatched(
 
 
 def _kernel(
-    priors: Tensor, objects: Tensor, geometry: int, divisor: int, least_claim: float
+    priors: Tensor, objects: Tensor, geometry: int, divisor: int, min_pos_iou: float
 ) -> tuple[Tensor, ...]:
     priors, objects = for_kernel(priors, objects)
-    out = _unmatched(priors, objects, geometry, divisor, least_claim)
+    out = _unmatched(priors, objects, geometry, divisor, min_pos_iou)
     addresses = MatchAddresses(*(tensor.data_ptr() for tensor in out))
     boxes = priors, len(priors), objects, len(objects)
-    kernels.run("match", priors, geometry, divisor, *boxes, least_claim, addresses)
+    kernels.run("match", priors, geometry, divisor, *boxes, min_pos_iou, addresses)
     return out
 
 
 _match = library.define(
-    "match(Tensor priors, Tensor objects, int geometry, int divisor, float least_claim)"
+    "match(Tensor priors, Tensor objects, int geometry, int divisor, float min_pos_iou)"
     " -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
     _kernel,
     _unmatched,
@@ -69,7 +69,7 @@ def match(
     objects: Tensor,
     geometry: Geometry,
     divisor: Divisor = Divisor.UNION,
-    least_claim: float = math.inf,
+    min_pos_iou: float = math.inf,
 ) -> Matches:
     """Match priors with objects, in memory proportional to their number."""
-    return Matches(*_match(priors, objects, int(geometry), int(divisor), least_claim))
+    return Matches(*_match(priors, objects, int(geometry), int(divisor), min_pos_iou))

@@ -80,7 +80,7 @@ class Review:
         return rows
 
 
-def reviewed(
+def build_review(
     images: Mapping[str, tuple[Matching, Objects]], classes: Sequence[str], thresholds: np.ndarray
 ) -> Review:
     """Build a review from each image's matching of confident detections, and all its detections."""

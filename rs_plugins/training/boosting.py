@@ -41,7 +41,7 @@ def _tiles(
     image = TrainingImage.of(scene.image_path, settings.band_choice, None, settings.levels, True)
     windows = tile_windows(image.size, settings.tiling, squaring)
     part = scene.labels.labelled_part(*image.size)
-    image = replace(image, part=part, is_copied=image.is_copied and len(windows) > 1)
+    image = replace(image, part=part, uses_disk_cache=image.uses_disk_cache and len(windows) > 1)
     objects, tiles = scene.objects(classes), []
     for window, core in zip(windows, tile_cores(windows), strict=True):
         bounds = objects.bounds

@@ -101,7 +101,7 @@ def iou(table: GpuTable) -> None:
     work = f"matching, {len(objects):,} objects x {len(priors):,} anchors"
     table.against_memory(
         work,
-        partial(match, priors, objects, Geometry.ROTATED, least_claim=0.3),
+        partial(match, priors, objects, Geometry.ROTATED, min_pos_iou=0.3),
         {},
         None,
         60 * len(priors),

@@ -23,7 +23,7 @@ def test_gives_the_maxima_of_the_matrix(device, geometry, divisor, dtype):
         for count in (700, 150)
     )
     matrix = overlaps.compute(geometry, priors, objects, divisor, aligned=False).cpu()
-    found = match(priors, objects, geometry, divisor, least_claim=0.25)
+    found = match(priors, objects, geometry, divisor, min_pos_iou=0.25)
     claims = (matrix == matrix.amax(0)) & (matrix >= 0.25)
     assert torch.equal(found.prior_overlap.cpu(), matrix.amax(1))
     assert torch.equal(found.prior_object.cpu(), matrix.argmax(1))
@@ -31,12 +31,12 @@ def test_gives_the_maxima_of_the_matrix(device, geometry, divisor, dtype):
     assert torch.equal(
         found.object_prior.cpu(), torch.where(claims, torch.arange(1400)[:, None], 1400).amin(0)
     )
-    assert torch.equal(found.claimed_by.cpu(), torch.where(claims, torch.arange(300), -1).amax(1))
+    assert torch.equal(found.assigned_to.cpu(), torch.where(claims, torch.arange(300), -1).amax(1))
 
 
 def test_nothing_to_match(device):
     boxes = random_boxes(3).to(device)
-    assert match(boxes, boxes[:0], Geometry.ROTATED, least_claim=0).claimed_by.tolist() == [-1] * 3
+    assert match(boxes, boxes[:0], Geometry.ROTATED, min_pos_iou=0).assigned_to.tolist() == [-1] * 3
     assert (
-        match(boxes[:0], boxes, Geometry.ROTATED, least_claim=0).object_overlap.tolist() == [0] * 3
+        match(boxes[:0], boxes, Geometry.ROTATED, min_pos_iou=0).object_overlap.tolist() == [0] * 3
     )

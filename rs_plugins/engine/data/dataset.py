@@ -118,7 +118,7 @@ class SceneDataset(BaseDataset):
     def load_data_list(self) -> list[dict[str, Any]]:
         cache = ImageCache(CACHE_BYTES)
         self._images = [replace(each, cache=cache) for each in thread_map(self._image, self.scenes)]
-        large = [image for image in self._images if image.is_copied]
+        large = [image for image in self._images if image.uses_disk_cache]
         copies = thread_map(lambda image: tile_cache.copy_of(image.path, image.reading), large)
         tile_cache.forget_unused(copies)
         self._bounds = [objects.bounds for objects in self.objects]
@@ -151,7 +151,7 @@ class SceneDataset(BaseDataset):
         return replace(image, part=scene.labels.labelled_part(*image.size))
 
     @force_full_init
-    def chosen_scenes(self) -> list[LabelledImage]:
+    def sampled_scenes(self) -> list[LabelledImage]:
         """The scenes that have samples. MMEngine's ``indices`` option may leave some out."""
         infos = (BaseDataset.get_data_info(self, index) for index in range(len(self)))
         return [self.scenes[index] for index in sorted({info["scene"] for info in infos})]

@@ -37,7 +37,7 @@ class TrainingImage:
     path: Path
     size: tuple[int, int]
     reading: PixelReader
-    is_copied: bool
+    uses_disk_cache: bool
     """Whether tiles are read from an uncompressed copy in ``imagery.tile_cache``."""
     part: Any = None
     """The outline of the labelled area, if only part of the image is labelled."""
@@ -53,14 +53,14 @@ class TrainingImage:
     ) -> "TrainingImage":
         with open_raster(path) as raster:
             scene = RasterScene.for_model(raster, bands.chosen(raster.layout, choice), levels)
-            is_copied = tiled and tile_cache.needs_copy(raster)
-        return cls(path, (raster.width, raster.height), scene.reading, is_copied)
+            uses_disk_cache = tiled and tile_cache.needs_copy(raster)
+        return cls(path, (raster.width, raster.height), scene.reading, uses_disk_cache)
 
     def read(self, window: Window | None = None, zoom: Any = 1.0) -> np.ndarray:
         """A window's pixels, or the whole image's. They may be cached, so do not change them."""
         whole = (0, 0, *self.size)
         left, top, right, bottom = window = tuple(window or whole)
-        if self.cache is None or self.is_copied:
+        if self.cache is None or self.uses_disk_cache:
             return self._read(window, zoom)
         # A tile's position changes at each read, so its whole image is cached, without zoom.
         cached_zoom = zoom if window == whole else 1.0
@@ -78,7 +78,7 @@ class TrainingImage:
             scene = scene if self.part is None else PartOfScene(scene, self.part)
             return scene.pixels(window, zoom).values
 
-        if self.is_copied:
+        if self.uses_disk_cache:
             copy = np.load(tile_cache.copy_of(self.path, self.reading), "r")
             return read_from(tile_cache.CopiedScene(copy))
         with open_raster(self.path) as raster:

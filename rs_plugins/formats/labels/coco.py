@@ -70,7 +70,7 @@ FORMAT = LabelFormat(
     (".json",),
     lambda source: source.has("images", "categories"),
     _read,
-    by_own_name=False,
+    one_file_per_image=False,
     is_predicted=lambda source: source.json.get("info") == dict(description=GENERATOR),
 )
 

@@ -21,5 +21,5 @@ FORMAT = LabelFormat(
     (".json",),
     lambda source: source.lists("image", "annotations"),
     _read,
-    by_own_name=False,
+    one_file_per_image=False,
 )

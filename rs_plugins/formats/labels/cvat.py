@@ -50,5 +50,9 @@ def _read(source: LabelFile) -> Iterator[ImageRecord]:
 
 
 FORMAT = LabelFormat(
-    "CVAT", (".xml",), lambda source: source.xml.tag == "annotations", _read, by_own_name=False
+    "CVAT",
+    (".xml",),
+    lambda source: source.xml.tag == "annotations",
+    _read,
+    one_file_per_image=False,
 )

@@ -137,7 +137,7 @@ FORMAT = LabelFormat(
     lambda source: True,
     lambda source: [ImageRecord(parse_labels(source.text, source.path))],
     unlisted_are_background=True,
-    turned_by_exif=False,
+    applies_exif_rotation=False,
 )
 
 

@@ -100,11 +100,11 @@ class LabelFormat:
     suffixes: tuple[str, ...]
     recognises: Callable[[LabelFile], bool]
     read: Callable[[LabelFile], Iterable[ImageRecord]]
-    by_own_name: bool = True
+    one_file_per_image: bool = True
     """Whether each file labels the one image that has the same stem."""
     unlisted_are_background: bool = False
     """Whether an unlabelled image in a folder of labelled ones is taken to show no objects."""
-    turned_by_exif: bool = True
+    applies_exif_rotation: bool = True
     """Whether its tools apply a photo's EXIF rotation, so that labels are in the rotated frame."""
     is_predicted: Callable[[LabelFile], bool] = lambda source: False
 
@@ -121,9 +121,9 @@ def in_stored_pixels(
 
     The labels are taken to be in the rotated frame, unless the declared size shows otherwise.
     """
-    labels, declared = entry.labels, entry.size or frame.shown
-    upright = _same_aspect_ratio(declared, frame.shown)
-    size = frame.shown if upright else frame.size
+    labels, declared = entry.labels, entry.size or frame.displayed_size
+    upright = _same_aspect_ratio(declared, frame.displayed_size)
+    size = frame.displayed_size if upright else frame.size
     if declared != size and len(labels.objects):
         if not _same_aspect_ratio(declared, size):
             raise InputError(

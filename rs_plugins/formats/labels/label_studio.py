@@ -77,5 +77,5 @@ FORMAT = LabelFormat(
     (".json",),
     lambda source: source.lists("data", "annotations"),
     _read,
-    by_own_name=False,
+    one_file_per_image=False,
 )

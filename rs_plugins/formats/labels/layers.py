@@ -245,6 +245,6 @@ FORMAT = LabelFormat(
     (".geojson", ".json", *_SIGNATURES),
     lambda source: source.path.suffix.lower() in _SIGNATURES or source.has("features"),
     lambda source: (),
-    by_own_name=False,
-    turned_by_exif=False,
+    one_file_per_image=False,
+    applies_exif_rotation=False,
 )

@@ -34,5 +34,5 @@ FORMAT = LabelFormat(
     lambda source: True,
     _read,
     unlisted_are_background=True,
-    turned_by_exif=False,
+    applies_exif_rotation=False,
 )

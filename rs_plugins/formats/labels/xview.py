@@ -83,8 +83,8 @@ FORMAT = LabelFormat(
     (".geojson", ".json"),
     lambda source: '"bounds_imcoords"' in source.text,
     _read,
-    by_own_name=False,
-    turned_by_exif=False,
+    one_file_per_image=False,
+    applies_exif_rotation=False,
 )
 
 
@@ -112,5 +112,5 @@ AI_HUB = LabelFormat(
     (".json", ".geojson"),
     lambda source: '"object_imcoords"' in source.text,
     _read_aihub,
-    turned_by_exif=False,
+    applies_exif_rotation=False,
 )

@@ -123,7 +123,11 @@ class CocoFormat(ResultFormat):
         frames = [ExifFrame(each.path.absolute()) for each in images]
         root = os.path.commonpath([each.image.parent for each in frames])
         listed = [
-            (frame.image.relative_to(root).as_posix(), frame.shown, frame.as_shown(each.objects))
+            (
+                frame.image.relative_to(root).as_posix(),
+                frame.displayed_size,
+                frame.to_displayed(each.objects),
+            )
             for frame, each in zip(frames, images, strict=True)
         ]
         coco.write(path, listed, self.classes, predicted=True)
@@ -135,8 +139,8 @@ class LabelMeFormat(ResultFormat):
 
     def write_image(self, paths: Sequence[Path], image: ImageResult) -> None:
         frame, relative = ExifFrame(image.path), os.path.relpath(image.path, self.folder)
-        objects = frame.as_shown(image.objects)
-        labelme.write_predictions(paths[0], relative, frame.shown, objects, self.classes)
+        objects = frame.to_displayed(image.objects)
+        labelme.write_predictions(paths[0], relative, frame.displayed_size, objects, self.classes)
 
 
 class YoloFormat(ResultFormat):
@@ -146,7 +150,7 @@ class YoloFormat(ResultFormat):
 
     def write_image(self, paths: Sequence[Path], image: ImageResult) -> None:
         frame = ExifFrame(image.path)
-        yolo.write(paths[0], frame.as_shown(image.objects), frame.shown)
+        yolo.write(paths[0], frame.to_displayed(image.objects), frame.displayed_size)
         paths[1].write_text("".join(f"{each}\n" for each in image.objects.scores.tolist()))
 
     def write_common(self, path: Path, images: Sequence[ImageResult]) -> list[Path]:

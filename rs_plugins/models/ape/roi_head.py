@@ -230,10 +230,12 @@ class APECascadeRoIHead(BaseRoIHead):
     ) -> tuple[Tensor, Tensor]:
         """Class logits and a quadrilateral for every proposal of the batch."""
         rois = as_rois([as_boxes(results.bboxes) for results in rpn_results_list])
-        logits, quads = zip(*(self.judged(x, each) for each in rois.split(ROI_BATCH)), strict=True)
+        logits, quads = zip(
+            *(self.forward_rois(x, each) for each in rois.split(ROI_BATCH)), strict=True
+        )
         return torch.cat(logits), torch.cat(quads)
 
-    def judged(self, x: Sequence[Tensor], rois: Tensor) -> tuple[Tensor, Tensor]:
+    def forward_rois(self, x: Sequence[Tensor], rois: Tensor) -> tuple[Tensor, Tensor]:
         """Run both stages on ``(K, 6)`` RoIs, and return class logits and quadrilaterals."""
         # Stage 1's logits are not used: LIIoU trains it to give parts of objects high scores.
         refined = decode_boxes(rois[:, 1:], self.bbox_head[0](x, rois)[1])

@@ -101,18 +101,18 @@ def sparse_assign(
         # A row of NaN overlaps nothing, so an ignored prior cannot be an object's best match.
         priors = for_kernel(priors)[0].masked_fill(ignored[:, None], math.nan)
 
-    least_claim = settings.min_pos_iou if settings.match_low_quality else math.inf
-    found = match(priors, objects, plain if horizontal else geometry, Divisor.UNION, least_claim)
+    min_pos_iou = settings.min_pos_iou if settings.match_low_quality else math.inf
+    found = match(priors, objects, plain if horizontal else geometry, Divisor.UNION, min_pos_iou)
     overlap, assigned = found.prior_overlap, torch.full_like(found.prior_object, -1)
     if len(objects):
         threshold = settings.neg_iou_thr
         low, high = threshold if isinstance(threshold, tuple | list) else (0, threshold)
         assigned.masked_fill_((overlap >= low) & (overlap < high), 0)
         assigned = torch.where(overlap >= settings.pos_iou_thr, found.prior_object + 1, assigned)
-        claimed_by = found.claimed_by
+        assigned_to = found.assigned_to
         if not settings.gt_max_assign_all:
-            claimed_by = _first_claims(found.object_prior, len(priors))
-        assigned = torch.where(claimed_by >= 0, claimed_by + 1, assigned)
+            assigned_to = _first_claims(found.object_prior, len(priors))
+        assigned = torch.where(assigned_to >= 0, assigned_to + 1, assigned)
     else:
         assigned.zero_()
     if ignored is not None:
@@ -124,11 +124,11 @@ def sparse_assign(
 
 
 def _first_claims(object_prior: Tensor, prior_count: int) -> Tensor:
-    """Like ``Matches.claimed_by``, but each object claims only the first of its tied priors."""
+    """Like ``Matches.assigned_to``, but each object claims only the first of its tied priors."""
     objects = torch.arange(len(object_prior), device=object_prior.device)
     # The extra slot takes the objects that claim nothing.
-    claimed_by = objects.new_full((prior_count + 1,), -1)
-    return claimed_by.scatter_reduce_(0, object_prior, objects, "amax")[:-1]
+    assigned_to = objects.new_full((prior_count + 1,), -1)
+    return assigned_to.scatter_reduce_(0, object_prior, objects, "amax")[:-1]
 
 
 def _enclosing_boxes(shapes: Any) -> Tensor:
