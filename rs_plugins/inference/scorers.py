@@ -33,20 +33,10 @@ WholeScenes = Mapping[str, LabelledImage]
 
 
 @dataclass(frozen=True)
-class BoxScorer:
-    """An official protocol. ``SceneMetric`` documents the settings."""
+class BoxScorer(Protocol):
+    """An official protocol. With ``rpn_recall``, it also reports the recall of the proposals."""
 
-    protocol: str = "dota-v1.0"
-    iou_threshold: float = 0.5
-    task: int = 1
     rpn_recall: bool = False
-
-    def __post_init__(self) -> None:
-        _ = self.rules  # Making them checks the settings.
-
-    @property
-    def rules(self) -> Protocol:
-        return Protocol(self.protocol, self.iou_threshold, self.task)
 
     def score(
         self, images: ScoredImages, classes: Sequence[str], whole_scenes: WholeScenes
@@ -56,7 +46,7 @@ class BoxScorer:
         for name, found, truth, _ in images:
             if self.rpn_recall:
                 is_proposal = found.labels == PROPOSAL
-                outcomes.append(proposal_outcomes(found[is_proposal], truth, self.rules))
+                outcomes.append(proposal_outcomes(found[is_proposal], truth, self))
                 found = found[~is_proposal]
             if name != tile_of(name).scene in whole_scenes:
                 tiles[name] = found
@@ -64,14 +54,14 @@ class BoxScorer:
                 pairs[name] = found, truth
         for name, found in merge([Detections.of(tiles, classes)]).by_image().items():
             pairs[name] = found, whole_scenes[name].objects(classes)
-        report = score([pairs[name] for name in sorted(pairs)], classes, self.rules)
+        report = score([pairs[name] for name in sorted(pairs)], classes, self)
         return replace(report, extras=proposal_recall(outcomes)) if outcomes else report
 
     def match(self, image: ScoredImage) -> Matching:
-        found, truth, rules = image.found, image.truth, self.rules
-        partners = rules.match(found, found.labels, truth, truth.labels)
-        shapes, true_shapes = rules.shapes(found, truth)
-        truth = replace(truth.at(true_shapes), difficult=rules.ignores(truth))
+        found, truth = image.found, image.truth
+        partners = self.partners(found, found.labels, truth, truth.labels)
+        shapes, true_shapes = self.shapes(found, truth)
+        truth = replace(truth.at(true_shapes), difficult=self.ignores(truth))
         return Matching(found.at(shapes), truth, partners, self.iou_threshold)
 
 
@@ -126,8 +116,8 @@ _BY_NAME: dict[str, type[Scorer]] = dict(boxes=BoxScorer, points=PointScorer, co
 def scorer_as_data(scorer: Scorer) -> dict[str, Any]:
     """For a model's card. A stored model reports no proposals, so ``rpn_recall`` is left out."""
     name = next(name for name, kind in _BY_NAME.items() if isinstance(scorer, kind))
-    return dict(name=name, **{k: v for k, v in asdict(scorer).items() if k != "rpn_recall"})
+    return dict(type=name, **{k: v for k, v in asdict(scorer).items() if k != "rpn_recall"})
 
 
 def scorer_from(data: Mapping[str, Any]) -> Scorer:
-    return _BY_NAME[data["name"]](**{key: data[key] for key in data if key != "name"})
+    return _BY_NAME[data["type"]](**{key: data[key] for key in data if key != "type"})

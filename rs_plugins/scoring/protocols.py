@@ -47,7 +47,7 @@ class Protocol:
         """Which labels count neither as found nor as missed."""
         return truth.difficult & (self.name == "dota-v1.0")
 
-    def match(
+    def partners(
         self, found: Objects, found_groups: np.ndarray, truth: Objects, truth_groups: np.ndarray
     ) -> np.ndarray:
         """For each detection, the row of the label that it matches in its group, or -1."""
@@ -76,7 +76,7 @@ def score(
     found, found_groups = _joined([pair[0] for pair in images], len(classes))
     truth, truth_groups = _joined([pair[1] for pair in images], len(classes))
     ignored = protocol.ignores(truth)
-    target = protocol.match(found, found_groups, truth, truth_groups)
+    target = protocol.partners(found, found_groups, truth, truth_groups)
 
     order = found.ranking
     order = order[~np.append(ignored, False)[target[order]]]
