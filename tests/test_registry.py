@@ -29,7 +29,7 @@ def test_the_import_and_the_help_load_nothing_heavy():
 
 def test_the_api_imports_the_stack_only_inside_calls():
     code = (
-        "import sys, rs_plugins.api, rs_plugins.api.demo; "
+        "import sys, rs_plugins.api; "
         "print({'torch', 'mmdet', 'mmrotate', 'mmcv', 'mmengine'} & set(sys.modules))"
     )
     assert run_command(sys.executable, "-c", code).stdout == "set()\n"

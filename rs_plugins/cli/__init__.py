@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 
 from rs_plugins import __version__, native
-from rs_plugins.cli import env, files, scenes, training
+from rs_plugins.cli import files, scenes, training
 from rs_plugins.errors import RsPluginsError
 
 COMMANDS = {
@@ -15,7 +15,7 @@ COMMANDS = {
     for each in (
         *(training.demo, files.check, training.train, training.test),
         *(scenes.predict, scenes.count, scenes.review, training.export),
-        *(files.merge, files.score, files.submit, files.convert, env.env),
+        *(files.merge, files.score, files.submit, files.convert, files.env),
     )
 }
 # It comes in several builds that overwrite one another, so a plain install picks none.

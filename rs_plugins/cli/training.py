@@ -112,7 +112,7 @@ def export(args: argparse.Namespace, results: TextIO) -> None:
 )
 def demo(args: argparse.Namespace, results: TextIO) -> None:
     """Generate scenes, train APE on them, score it and draw its detections. Needs no download."""
-    from rs_plugins.api.demo import run_demo
+    from rs_plugins.api.training import run_demo
 
     names = itertools.chain(["demo"], (f"demo-{number}" for number in itertools.count(2)))
     out = args.out or next(each for name in names if not (each := Path("out", name)).exists())

@@ -20,12 +20,7 @@ from mmengine.runner.checkpoint import load_state_dict
 from torch import nn
 
 from rs_plugins.datasets.dataset import Dataset
-from rs_plugins.engine.checkpoints import (
-    load_weights,
-    loading_only_tensors,
-    read_checkpoint,
-    write_checkpoint,
-)
+from rs_plugins.engine import checkpoints
 from rs_plugins.engine.configs import datasets_in
 from rs_plugins.engine.networks import widen_first_convolution
 from rs_plugins.errors import InputError
@@ -165,10 +160,10 @@ class Trainer(Runner):
             checkpoint["param_schedulers"] = [each.state_dict() for each in self.param_schedulers]
             checkpoint["schedule"] = self._schedule_digest()
         self.call_hook("before_save_checkpoint", checkpoint=checkpoint)
-        write_checkpoint(Path(out_dir, filename), checkpoint)
+        checkpoints.write_checkpoint(Path(out_dir, filename), checkpoint)
 
     def _init_model_weights(self) -> None:
-        with loading_only_tensors():
+        with checkpoints.loading_only_tensors():
             super()._init_model_weights()
 
     def _schedule_digest(self) -> str:
@@ -195,19 +190,19 @@ class Trainer(Runner):
 
     def _start_from(self, source: str) -> None:
         if "://" in source:
-            with loading_only_tensors():
+            with checkpoints.loading_only_tensors():
                 self.load_checkpoint(source)
         else:
             # As a starting point, a checkpoint may fit only in part.
-            content = read_checkpoint(Path(source))
+            content = checkpoints.read_checkpoint(Path(source))
             load_state_dict(self.bare_model, content.get("state_dict", content), logger=self.logger)
 
     def _resume_from(self, path: Path) -> None:
         """Resume on any device. A changed schedule is replayed up to the step reached."""
-        checkpoint = read_checkpoint(path)
+        checkpoint = checkpoints.read_checkpoint(path)
         self._check_resumable(checkpoint, str(path))
         self.call_hook("after_load_checkpoint", checkpoint=checkpoint)
-        load_weights(self.bare_model, checkpoint["state_dict"], path)
+        checkpoints.load_weights(self.bare_model, checkpoint["state_dict"], path)
         meta, loop = checkpoint["meta"], self.train_loop
         loop._epoch, loop._iter = meta["epoch"], meta["iter"]
         self.message_hub.load_state_dict(checkpoint["message_hub"])

@@ -16,7 +16,7 @@ from rs_plugins.models.ape.rpn_head import APERPNHead
 from rs_plugins.models.aspdnet.head import DensityHead
 from rs_plugins.models.common.boxes import as_quads
 from rs_plugins.models.common.detections import logit
-from rs_plugins.models.fast.head import FastHead
+from rs_plugins.models.fast.layers import FastHead
 
 Axes = dict[str, dict[int, str]]
 IMAGE: Axes = {"image": {2: "height", 3: "width"}}

@@ -15,14 +15,8 @@ from rs_plugins.errors import InputError
 from rs_plugins.formats.labels.record import LabelledImage
 from rs_plugins.geometry.objects import Objects
 from rs_plugins.inference.card import ModelCard
+from rs_plugins.models.orsim import training
 from rs_plugins.models.orsim.detector import ORSIm
-from rs_plugins.models.orsim.training import (
-    BoostingOptions,
-    BoostingTile,
-    ClassTrainer,
-    check_examples,
-    fit_calibration,
-)
 from rs_plugins.tiling.plan import tile_cores, tile_windows
 from rs_plugins.tiling.sampling import inside
 from rs_plugins.training.plan import TrainingPlan
@@ -32,7 +26,7 @@ CHECKPOINT = "classes_done.pth"
 
 def _tiles(
     scene: LabelledImage, card: ModelCard, squaring: tuple[float, float]
-) -> list[BoostingTile]:
+) -> list[training.BoostingTile]:
     """Cut a scene into tiles, with each object a positive example in exactly one of them.
 
     In the other tiles it is marked as difficult, so that no negatives are sampled from it.
@@ -48,14 +42,14 @@ def _tiles(
         seen = objects[((bounds[:, 2:] > window[:2]) & (bounds[:, :2] < window[2:])).all(axis=1)]
         seen = replace(seen, difficult=seen.difficult | ~inside(seen.centres, core))
         read = functools.partial(image.read, window.tolist(), squaring)
-        tiles.append(BoostingTile(read, seen.shifted(*-window[:2]).scaled(squaring)))
+        tiles.append(training.BoostingTile(read, seen.shifted(*-window[:2]).scaled(squaring)))
     return tiles
 
 
 def boost(plan: TrainingPlan, config: Config, folder: Path, resume: bool) -> ORSIm:
     """Train the classes one after another, saving after each so that the run can be resumed."""
     classes, infos = list(plan.card.classes), plan.dataset.infos
-    options = BoostingOptions(**config.boosting)
+    options = training.BoostingOptions(**config.boosting)
     if plan.card.preprocessing.band_choice.channels != 3:
         raise InputError("ORSIm reads three bands or one. Choose them with --bands.")
     tiles = [
@@ -63,7 +57,7 @@ def boost(plan: TrainingPlan, config: Config, folder: Path, resume: bool) -> ORS
         for scene in plan.dataset.splits["train"]
         for tile in _tiles(scene, plan.card, getattr(infos[scene.image].place, "squaring", (1, 1)))
     ]
-    check_examples(Objects.joined([tile.objects for tile in tiles]), classes)
+    training.check_examples(Objects.joined([tile.objects for tile in tiles]), classes)
     model, seed = MODELS.build(config.model), config.get("randomness", {}).get("seed") or 0
     path, done = folder / CHECKPOINT, 0
     if resume and path.exists():
@@ -75,10 +69,10 @@ def boost(plan: TrainingPlan, config: Config, folder: Path, resume: bool) -> ORS
         load_weights(model, saved["state_dict"], path)
         done = saved["done"]
     else:
-        fit_calibration(model, tiles, np.random.default_rng(seed))
+        training.fit_calibration(model, tiles, np.random.default_rng(seed))
     for label in range(done, len(classes)):
         rng = np.random.default_rng([seed, label])
-        ClassTrainer(model, label, tiles, options, rng).fit(classes[label])
+        training.ClassTrainer(model, label, tiles, options, rng).fit(classes[label])
         state = dict(classes=classes, done=label + 1, state_dict=model.state_dict())
         write_checkpoint(path, dict(checkpoint_version=CHECKPOINT_VERSION, **state))
     return model

@@ -18,7 +18,7 @@ from rs_plugins.engine.networks import fitted_config, widen_first_convolution, w
 from rs_plugins.errors import InputError
 from rs_plugins.formats.labels.record import matching_name
 from rs_plugins.inference.card import ModelCard, plain
-from rs_plugins.models.fast.head import SubPixelConv
+from rs_plugins.models.fast.layers import SubPixelConv
 from rs_plugins.progress import say
 from rs_plugins.registry import NAMES
 

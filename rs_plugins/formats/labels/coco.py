@@ -1,4 +1,4 @@
-"""COCO's one JSON file for many images, with boxes or outlines."""
+"""COCO's one JSON file for many images, and SODA-A's similar file for each (Cheng et al. 2023)."""
 
 import json
 import math
@@ -106,3 +106,35 @@ def write(
     about = dict(description=GENERATOR) if predicted else {}
     content = dict(info=about, images=listed, categories=categories, annotations=annotations)
     path.write_text(json.dumps(content))
+
+
+_SODA_CLASSES = (
+    "airplane", "helicopter", "small-vehicle", "large-vehicle", "ship", "container",
+    "storage-tank", "swimming-pool", "windmill", "ignore",
+)  # fmt: skip
+
+
+def _is_soda(source: LabelFile) -> bool:
+    if not source.has("annotations") or not isinstance(listed := source.json["annotations"], list):
+        return False
+    has_poly = any(isinstance(each, dict) and "poly" in each for each in listed[:1])
+    return has_poly or (not listed and isinstance(source.json.get("images"), dict))
+
+
+def _read_soda(source: LabelFile) -> Iterator[ImageRecord]:
+    content, shapes = source.json, LabelBuilder()
+    named = {each["id"]: class_name(each["name"]) for each in content.get("categories", ())}
+    classes = dict(enumerate(_SODA_CLASSES)) | named
+    for each in source.numbered("annotation", content["annotations"]):
+        if each["category_id"] not in classes:
+            raise FormatError(f"its category {excerpt(each['category_id'])} is not listed")
+        if (name := classes[each["category_id"]]).lower() == "ignore":
+            shapes.hole(coordinates(each["poly"]))
+        else:
+            shapes.outline(name, coordinates(each["poly"]))
+    image = content.get("images") or {}
+    image = image[0] if isinstance(image, list) else image
+    yield ImageRecord(shapes.labels(), size=declared_size(image.get("width"), image.get("height")))
+
+
+SODA_A = LabelFormat("SODA-A", (".json",), _is_soda, _read_soda)

@@ -155,10 +155,8 @@ def read_layers(source: LabelFile) -> Iterator[Layer]:
                     values = (each.tolist() for each in columns)
                     fields = dict(zip(about["fields"], values, strict=True))
                     notes = pyogrio.read_info(link, name)["layer_metadata"] or {}
-                    marked, name = (
-                        GENERATOR in notes.values(),
-                        path.stem if name == link.stem else name,
-                    )
+                    marked = GENERATOR in notes.values()
+                    name = path.stem if name == link.stem else name
                     yield Layer(path, name, shapely.from_wkb(shapes), fields, about["crs"], marked)
     except (DataSourceError, DataLayerError, ShapelyError):
         raise InputError(f"{path} is damaged, or lacks its side files. Export it again.") from None
@@ -180,10 +178,8 @@ def shapes_on(
 
 def outlines_of(shapes: np.ndarray) -> list[list[float]]:
     points, owners = shapely.get_coordinates(shapes, return_index=True)
-    ends, values = (
-        (2 * np.bincount(owners, minlength=len(shapes))).cumsum(),
-        points.ravel().tolist(),
-    )
+    ends = (2 * np.bincount(owners, minlength=len(shapes))).cumsum()
+    values = points.ravel().tolist()
     return [values[start:end] for start, end in zip([0, *ends], ends, strict=False)]
 
 

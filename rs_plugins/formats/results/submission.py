@@ -12,22 +12,16 @@ from rs_plugins.errors import InputError
 from rs_plugins.files.listing import without_image_suffix
 from rs_plugins.files.outputs import staged
 from rs_plugins.formats.labels import dota
-from rs_plugins.formats.results.detections import (
-    LINES,
-    MAX_DETECTION_BYTES,
-    TASK_FILE,
-    Detections,
-    parse_task_file,
-    task_file_name,
-    task_file_text,
-)
+from rs_plugins.formats.results import detections
 from rs_plugins.geometry.objects import Objects
 from rs_plugins.geometry.shapes import upright_quads
 
 MAX_MEMBERS = 1000
 
 
-def write_submission(path: Path, found: Detections, protocol: str, task: int) -> list[str]:
+def write_submission(
+    path: Path, found: detections.Detections, protocol: str, task: int
+) -> list[str]:
     """Write the zip. Returns the classes that were never detected, and got a zero-score row."""
     classes = dota.CLASSES[protocol]
     found = found.in_classes(classes)
@@ -60,7 +54,9 @@ def write_submission(path: Path, found: Detections, protocol: str, task: int) ->
         zipfile.ZipFile(scratch / path.name, "w", zipfile.ZIP_DEFLATED) as archive,
     ):
         for label, name in enumerate(classes):
-            archive.writestr(task_file_name(name, task), task_file_text(found, label, task))
+            archive.writestr(
+                detections.task_file_name(name, task), detections.task_file_text(found, label, task)
+            )
     return [classes[label] for label in missing]
 
 
@@ -88,10 +84,10 @@ def check_submission(
         with zipfile.ZipFile(path) as archive:
             members = archive.infolist()
             largest = max((each.file_size for each in members), default=0)
-            if len(members) > MAX_MEMBERS or largest > MAX_DETECTION_BYTES:
+            if len(members) > MAX_MEMBERS or largest > detections.MAX_DETECTION_BYTES:
                 raise InputError(
                     f"{path} holds over {MAX_MEMBERS} files, or one of over "
-                    f"{MAX_DETECTION_BYTES >> 30} GB."
+                    f"{detections.MAX_DETECTION_BYTES >> 30} GB."
                 )
             return _check(archive, protocol)
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
@@ -104,7 +100,7 @@ def _check(archive: zipfile.ZipFile, protocol: str | None) -> tuple[int, dict[st
     problems, files = [], {}
     for member, copies in Counter(archive.namelist()).items():
         place = PurePosixPath(member.replace("\\", "/"))
-        parts = TASK_FILE.fullmatch(place.name)
+        parts = detections.TASK_FILE.fullmatch(place.name)
         if parts and place.name == f"Task{parts[1]}_{parts[2]}.txt" and copies == 1:
             files[int(parts[1]), parts[2]] = member
         elif place.name == member:
@@ -153,14 +149,14 @@ def _rows_of(content: bytes, member: str, task: int) -> list[str]:
             f"{member} has a byte-order mark, or is not UTF-8. "
             "`rs-plugins submit` writes plain text."
         )
-    columns = len(LINES[task].split())
+    columns = len(detections.LINES[task].split())
     for line, row in enumerate(text.removesuffix("\n").split("\n"), start=1):
         if (count := len(row.strip().split(" "))) != columns:
             raise InputError(
                 f"{member}, line {line}: it has {count} columns between single spaces, not "
-                f"{columns}. Each line must be `{LINES[task]}`."
+                f"{columns}. Each line must be `{detections.LINES[task]}`."
             )
-    names, _ = parse_task_file(text, member, task)
+    names, _ = detections.parse_task_file(text, member, task)
     if len(names) != line:
         raise InputError(f"{member}, line 1: the server takes no header. Remove it.")
     if fault := _name_fault(list(dict.fromkeys(names))):

@@ -1,21 +1,14 @@
 """The formats in which detections are written, and reading back those of the leaderboards."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar, NamedTuple
 
 from rs_plugins.errors import InputError
 from rs_plugins.formats.labels import coco, labelme, manifest, yolo
-from rs_plugins.formats.results import layers, xview
-from rs_plugins.formats.results.detections import (
-    Detections,
-    read_detections,
-    task_file_name,
-    task_files,
-    write_detections,
-)
+from rs_plugins.formats.results import detections, layers, xview
 from rs_plugins.geometry.objects import Objects
 from rs_plugins.imagery.exif import ExifFrame
 from rs_plugins.imagery.georeference import Georeference
@@ -63,14 +56,19 @@ class DotaFormat(ResultFormat):
     keeps_all = True
 
     def _earlier(self) -> list[Path]:
-        return [path for files in task_files(self.folder).values() for path in files.values()]
+        return [
+            path for files in detections.task_files(self.folder).values() for path in files.values()
+        ]
 
     def files(self, images: Mapping[str, Path]) -> list[str]:
-        return [*map(task_file_name, self.classes), *(each.name for each in self._earlier())]
+        return [
+            *map(detections.task_file_name, self.classes),
+            *(each.name for each in self._earlier()),
+        ]
 
     def write_common(self, path: Path, images: Sequence[ImageResult]) -> list[Path]:
-        found = Detections.of({each.name: each.objects for each in images}, self.classes)
-        written = write_detections(path, found)
+        found = detections.Detections.of({each.name: each.objects for each in images}, self.classes)
+        written = detections.write_detections(path, found)
         # The files of another model's classes would be scored as if they were this one's.
         return [each for each in self._earlier() if each.name not in written]
 
@@ -89,22 +87,17 @@ class XViewFormat(ResultFormat):
 class LayerFormat(ResultFormat):
     """A map layer. It needs georeferencing, and can hold a mosaic."""
 
-    write_layer: ClassVar[Callable[[Path, layers.Parts, Sequence[str]], None]]
+    image_files, write_layer = ("{name}.gpkg",), staticmethod(layers.write_geopackage)
 
     def write_image(self, paths: Sequence[Path], image: ImageResult) -> None:
         self.write_mosaic(paths[0], [image])
 
     def write_mosaic(self, path: Path, images: Sequence[ImageResult]) -> None:
-        parts = [(each.objects, each.place) for each in images if each.place]
-        type(self).write_layer(path, parts, self.classes)
+        self.write_layer(path, [(it.objects, it.place) for it in images if it.place], self.classes)
 
 
 class GeoJsonFormat(LayerFormat):
-    image_files, write_layer = ("{name}.geojson",), layers.write_geojson
-
-
-class GeoPackageFormat(LayerFormat):
-    image_files, write_layer = ("{name}.gpkg",), layers.write_geopackage
+    image_files, write_layer = ("{name}.geojson",), staticmethod(layers.write_geojson)
 
 
 class CsvFormat(ResultFormat):
@@ -162,7 +155,7 @@ RESULT_FORMATS: dict[str, type[ResultFormat]] = {
     "dota": DotaFormat,
     "xview": XViewFormat,
     "geojson": GeoJsonFormat,
-    "gpkg": GeoPackageFormat,
+    "gpkg": LayerFormat,
     "csv": CsvFormat,
     "coco": CocoFormat,
     "labelme": LabelMeFormat,
@@ -171,20 +164,20 @@ RESULT_FORMATS: dict[str, type[ResultFormat]] = {
 
 
 def has_leaderboard_files(folder: Path) -> bool:
-    return folder.is_dir() and bool(task_files(folder) or xview.detection_files(folder))
+    return folder.is_dir() and bool(detections.task_files(folder) or xview.detection_files(folder))
 
 
-def read_folder(folder: Path, task: int | None = None) -> tuple[Detections, int]:
+def read_folder(folder: Path, task: int | None = None) -> tuple[detections.Detections, int]:
     """The detections, and the DOTA task that their boxes are for.
 
     Task 1's files are preferred, and serve for Task 2 where it has none.
     """
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder. Name the one that holds the detection files.")
-    files = task_files(folder)
+    files = detections.task_files(folder)
     for each in {None: (1, 2), 1: (1,), 2: (2, 1)}[task]:
         if each in files:
-            return read_detections(files[each], each), each
+            return detections.read_detections(files[each], each), each
     if task != 1 and (by_image := xview.detection_files(folder)):
         return xview.read_detections(by_image), 2
     raise InputError(

@@ -20,20 +20,13 @@ from torch.nn import functional
 
 from rs_plugins.errors import InputError
 from rs_plugins.geometry.fusion import Postprocessing
+from rs_plugins.models.common import detections
 from rs_plugins.models.common.boxes import (
     MAX_LOG_RATIO,
     MIN_SIDE,
     as_boxes,
     long_side_first,
     to_frame,
-)
-from rs_plugins.models.common.detections import (
-    CellGrid,
-    by_cell,
-    cells_above,
-    final_detections,
-    grid_of,
-    logit,
 )
 from rs_plugins.ops import box_iou_rotated, diff_iou_rotated_2d
 
@@ -68,7 +61,7 @@ class GroundTruth(NamedTuple):
         return cls(boxes, torch.cat(labels), torch.cat(images))
 
 
-def _candidate_cells(grid: CellGrid, truths: GroundTruth) -> tuple[Tensor, Tensor]:
+def _candidate_cells(grid: detections.CellGrid, truths: GroundTruth) -> tuple[Tensor, Tensor]:
     """``(objects, K)`` cells, and a 0-to-1 prior that falls with distance and level mismatch."""
     boxes, extents, strides = truths.boxes, grid.extents[:, None], grid.strides[:, None, None]
     steps = torch.arange(-CANDIDATE_RADIUS, CANDIDATE_RADIUS + 1, device=boxes.device)
@@ -100,7 +93,9 @@ class Targets(NamedTuple):
 
 
 @torch.no_grad()
-def assign_targets(grid: CellGrid, truths: GroundTruth, outputs: Tensor, decode: Decode) -> Targets:
+def assign_targets(
+    grid: detections.CellGrid, truths: GroundTruth, outputs: Tensor, decode: Decode
+) -> Targets:
     """Choose each object's positives. ``outputs`` has a row for each cell of the batch."""
     cells, prior = _candidate_cells(grid, truths)
     prior, nearest = prior.topk(2 * TOP_K, dim=1)
@@ -121,7 +116,7 @@ def assign_targets(grid: CellGrid, truths: GroundTruth, outputs: Tensor, decode:
 
 
 def quality_focal_loss(
-    logits: Tensor, grid: CellGrid, assigned: Targets, ignored: GroundTruth | None
+    logits: Tensor, grid: detections.CellGrid, assigned: Targets, ignored: GroundTruth | None
 ) -> Tensor:
     """Quality focal loss (Li et al. 2020), summed over ``(cells, classes)`` logits.
 
@@ -169,8 +164,10 @@ def dense_losses(
     regression outputs are two for the centre, two for the size, and then the angle's embedding.
     """
     with torch.autocast(cls_scores[0].device.type, enabled=False):
-        grid = grid_of(cls_scores, head.strides)
-        logits, outputs = (by_cell(each).flatten(0, 1).float() for each in (cls_scores, bbox_preds))
+        grid = detections.grid_of(cls_scores, head.strides)
+        logits, outputs = (
+            detections.by_cell(each).flatten(0, 1).float() for each in (cls_scores, bbox_preds)
+        )
         assigned = assign_targets(grid, truths, outputs, head.decode)
         codes, (centres, strides) = outputs[assigned.cells], grid.locate(assigned.cells)
         predicted = head.decode(codes, centres, strides)
@@ -245,19 +242,21 @@ class TaskAlignedHead(BaseDenseHead):
         rescale: bool = False,
     ) -> InstanceList:
         settings, results = cfg or self.test_cfg or {}, []
-        min_logit = logit(Postprocessing.of(settings).min_score)
+        min_logit = detections.logit(Postprocessing.of(settings).min_score)
         for image, meta in enumerate(batch_img_metas):
             logits = [level[image : image + 1] for level in cls_scores]
             codes = [level[image : image + 1] for level in bbox_preds]
             boxes, scores = self.candidates(logits, codes, min_logit)
-            results.append(final_detections(boxes, scores, settings, meta if rescale else {}))
+            results.append(
+                detections.final_detections(boxes, scores, settings, meta if rescale else {})
+            )
         return results
 
     def candidates(
         self, cls_scores: list[Tensor], bbox_preds: list[Tensor], min_logit: Tensor | float
     ) -> tuple[Tensor, Tensor]:
         """One image's boxes and their ``(N, classes)`` scores, before NMS."""
-        scores, codes, centres, strides = cells_above(
+        scores, codes, centres, strides = detections.cells_above(
             cls_scores, bbox_preds, self.strides, min_logit
         )
         return self.decode(codes, centres, strides), scores

@@ -4,7 +4,7 @@ import pytest
 import torch
 from mmengine.registry import DefaultScope
 
-from rs_plugins.models.fast.head import FastHead
+from rs_plugins.models.fast.layers import FastHead
 from rs_plugins.ops import box_iou_rotated
 from rs_plugins.training.settings import read_config
 from tests import stock
