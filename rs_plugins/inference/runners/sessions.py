@@ -1,5 +1,6 @@
 """Running an ONNX graph: by OpenVINO where that is installed, and otherwise by ONNX Runtime."""
 
+import functools
 import os
 import re
 import sys
@@ -51,7 +52,9 @@ def session(model: Any, device: str, exact: bool) -> Session:
     return _onnx_runtime(model.SerializeToString(), device)
 
 
-def _openvino(graph: bytes, exact: bool) -> Session:
+@functools.cache
+def _openvino_core() -> Any:
+    """Kept for good. Freeing a core unmaps its signal stack, and a later Ctrl-C can then crash."""
     if "openvino" not in sys.modules:
         # OpenVINO's converter sends telemetry when it is imported, and we do not need it.
         sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]
@@ -59,7 +62,11 @@ def _openvino(graph: bytes, exact: bool) -> Session:
             import_module("openvino")
         finally:
             del sys.modules["openvino.tools.ovc"]
-    core = sys.modules["openvino"].Core()
+    return sys.modules["openvino"].Core()
+
+
+def _openvino(graph: bytes, exact: bool) -> Session:
+    core = _openvino_core()
     settings = dict(
         INFERENCE_NUM_THREADS=native.default_threads(),
         INFERENCE_PRECISION_HINT="bf16" if native.cpu_has_bfloat16() and not exact else "f32",
