@@ -10,8 +10,8 @@ using Word = unsigned long long;
 
 struct Workspace {
   Word covers[kChunk][kWords];
-  int survivors[kChunk];
-  int survivor_count;
+  int kept_rows[kChunk];
+  int kept_count;
 };
 static_assert(sizeof(Workspace) <= 3 << 20, "rs_plugins/ops/nms.py allocates 3 MiB");
 
@@ -62,7 +62,7 @@ __global__ void settle_chunk(bool* keep, int size, Workspace* workspace) {
     const int row = me * kWordBits + bit;
     if (row >= size || !keep[row]) removed |= Word(1) << bit;
   }
-  int survivors = 0;
+  int count = 0;
   for (int word = 0; word < words; ++word) {
     const int row = word * kWordBits + me;
     diagonal[me] = workspace->covers[row][word];
@@ -76,8 +76,8 @@ __global__ void settle_chunk(bool* keep, int size, Workspace* workspace) {
     __syncthreads();
     const Word kept = kept_in_word;
     if (row < size) keep[row] = kept >> me & 1;
-    if (kept >> me & 1) workspace->survivors[survivors + __popcll(kept & ((Word(1) << me) - 1))] = row;
-    survivors += __popcll(kept);
+    if (kept >> me & 1) workspace->kept_rows[count + __popcll(kept & ((Word(1) << me) - 1))] = row;
+    count += __popcll(kept);
     if (me > word && me < words) {
       // Unconditional loads do not depend on each other, so their latencies overlap.
       RS_UNROLL
@@ -85,7 +85,7 @@ __global__ void settle_chunk(bool* keep, int size, Workspace* workspace) {
         removed |= workspace->covers[word * kWordBits + bit][me] & (Word(0) - (kept >> bit & 1));
     }
   }
-  if (me == 0) workspace->survivor_count = survivors;
+  if (me == 0) workspace->kept_count = count;
 }
 
 // A block compares kBlock later rows with kBlock of the rows that the chunk kept.
@@ -95,13 +95,13 @@ __global__ void strike_later_rows(Problem<S> problem, int64_t start) {
   __shared__ int64_t tile_label[kBlock];
   constexpr int kTiles = kChunk / kBlock;
   const int tile_start = blockIdx.x % kTiles * kBlock;
-  const int used = lesser(kBlock, problem.workspace->survivor_count - tile_start);
+  const int used = lesser(kBlock, problem.workspace->kept_count - tile_start);
   const int64_t first_row = start + kChunk + int64_t(blockIdx.x / kTiles) * kBlock;
   if (used <= 0 || problem.label(first_row) != problem.label(start + kChunk - 1)) return;
   if (int(threadIdx.x) < used) {
-    const int64_t survivor = start + problem.workspace->survivors[tile_start + threadIdx.x];
-    tile[threadIdx.x] = Score::load(problem.rows, survivor, problem.count);
-    tile_label[threadIdx.x] = problem.label(survivor);
+    const int64_t kept_row = start + problem.workspace->kept_rows[tile_start + threadIdx.x];
+    tile[threadIdx.x] = Score::load(problem.rows, kept_row, problem.count);
+    tile_label[threadIdx.x] = problem.label(kept_row);
   }
   __syncthreads();
 
