@@ -88,6 +88,27 @@ def pipelines_in(settings: Any) -> list[tuple[dict[str, Any], str]]:
     return [(part, key) for part in nested_dicts(settings) for key in keys if part.get(key)]
 
 
+def without_steps(steps: Sequence[Any], *types: str) -> list[Any]:
+    """A pipeline without these transforms, even inside wrappers such as ``RandomApply``."""
+    kept: list[Any] = []
+    for step in steps:
+        if isinstance(step, list | tuple):
+            kept.append(without_steps(step, *types))
+        elif inner := step.get("transforms"):
+            inner = [inner] if isinstance(inner, Mapping) else inner
+            kept.append({**step, "transforms": without_steps(inner, *types)})
+        elif type_of(step) not in types:
+            kept.append(step)
+    return kept
+
+
+def metrics_in(config: Config, phase: str) -> list[Mapping[str, Any]]:
+    """An evaluator is one metric, or a list of them."""
+    evaluator = config.get(f"{phase}_evaluator") or config.get("val_evaluator") or {}
+    evaluator = evaluator.get("metrics", evaluator) if isinstance(evaluator, Mapping) else evaluator
+    return [evaluator] if isinstance(evaluator, Mapping) else list(evaluator)
+
+
 def dataset_of(config: Config, phase: str) -> ConfigDict:
     if not (loader := config.get(f"{phase}_dataloader")):
         raise InputError(f"The config has no {phase}_dataloader.")
@@ -108,3 +129,8 @@ def imports_of(config: Config) -> list[str]:
 
 def scope_of(config: Config) -> str:
     return config.get("default_scope") or "mmrotate"
+
+
+def is_boosted(config: Config) -> bool:
+    """Whether it trains by boosting, as ORSIm does, and not by gradient descent."""
+    return "boosting" in config

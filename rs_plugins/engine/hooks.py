@@ -12,7 +12,7 @@ from typing import Any
 from mmengine.hooks import Hook
 from mmengine.runner import IterBasedTrainLoop, Runner
 
-from rs_plugins.engine.configs import nested_dicts, parts_in, type_of
+from rs_plugins.engine.configs import parts_in, pipelines_in, without_steps
 from rs_plugins.engine.trainer import last_checkpoint
 from rs_plugins.errors import InputError
 from rs_plugins.progress import Advance, progress, say
@@ -113,9 +113,8 @@ class PlainViewsHook(Hook):
     def _make_plain(self, runner: Any) -> None:
         """Build a new dataloader, since the old one's workers hold copies of its pipeline."""
         loader, self.is_plain = copy.deepcopy(runner.cfg.train_dataloader), True
-        for part in nested_dicts(loader):
-            if steps := part.get("pipeline"):
-                part["pipeline"] = [each for each in steps if type_of(each) != "PasteObjects"]
+        for holder, key in pipelines_in(loader):
+            holder[key] = without_steps(holder[key], "PasteObjects")
         for view in parts_in(loader, "RandomView"):
             view.update(flip_prob=0, any_angle_prob=0, tilt_prob=0, quarter_turns=False)
             view["object_prob"] = min(view.get("object_prob", 0), _MAX_OBJECT_PROB)

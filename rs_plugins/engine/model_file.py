@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Mapping
 from dataclasses import asdict, replace
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +15,8 @@ from rs_plugins.engine.checkpoints import read_checkpoint, write_checkpoint
 from rs_plugins.engine.networks import fitted_config
 from rs_plugins.errors import InputError
 from rs_plugins.inference.card import ACCELERATE, ModelCard, declared_by_network
+from rs_plugins.inference.tasks import TASKS
+from rs_plugins.inference.tasks.detection import DetectionTask
 from rs_plugins.tiling.preprocessing import Preprocessing
 
 Weights = Mapping[str, Tensor]
@@ -77,7 +78,8 @@ def card_for(config: Config, base: ModelCard) -> ModelCard:
     imports += [ACCELERATE] * (ACCELERATE in sys.modules or ACCELERATE in base.imports)
     # A density network implies its task, so its config need not declare one.
     given, implied = config.get("task"), declared_by_network(model)
-    if given and given not in ([implied["kind"]] if implied else ("boxes", "points")):
+    detectors = [name for name, task in TASKS.items() if issubclass(task, DetectionTask)]
+    if given and given not in ([implied["kind"]] if implied else detectors):
         raise InputError(
             f"The task {given!r} does not suit this network. A detector gives 'boxes' or 'points', "
             "and a DensityCounter a 'density'."
@@ -101,5 +103,5 @@ def read_with_config(path: Path, config: Config) -> tuple[ModelCard, Weights]:
         settings = configured_preprocessing(config, "test", "val")
     card = card_for(config, replace(card, preprocessing=Preprocessing(**settings)))
     if ACCELERATE in card.imports:
-        import_module(ACCELERATE)
+        import rs_plugins.accelerate  # noqa: F401
     return card, content.get("state_dict", content)

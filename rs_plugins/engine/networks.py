@@ -44,7 +44,7 @@ def _uncapped(model: Mapping[str, Any]) -> ConfigDict:
     """Lift ``nms_pre`` and ``max_per_img``, which would drop objects in a crowded tile."""
     config = ConfigDict(copy.deepcopy(model))
     for settings in nested_dicts(config.get("test_cfg"), skipping=("rpn",)):
-        if "nms" in settings and (caps := caps_in(settings)):
+        if settings.keys() & {"nms", "score_thr"} and (caps := caps_in(settings)):
             settings.update(dict.fromkeys(caps, _NO_CAP))
             settings["score_thr"] = settings.get("score_thr") or _MIN_SCORE
     return config

@@ -85,6 +85,7 @@ class TorchRunner:
             with torch.autocast(self.device.type, self.dtype or torch.bfloat16, bool(self.dtype)):
                 return self._results(batch)
         except RuntimeError as error:
+            # On a CPU, only the message shows that memory ran out.
             if isinstance(error, torch.cuda.OutOfMemoryError) or "allocate memory" in str(error):
                 raise MemoryError from None
             raise

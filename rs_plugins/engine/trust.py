@@ -77,7 +77,7 @@ def import_if_trusted(card: ModelCard, source: Path) -> None:
             "imports what it needs."
         )
     if ACCELERATE in card.imports:
-        import_module(ACCELERATE)
+        import rs_plugins.accelerate  # noqa: F401
 
 
 def _disallowed_name(card: ModelCard, packages: tuple[str, ...] | None) -> str | None:

@@ -1,4 +1,4 @@
-"""Turning a ``TrainingPlan`` into MMEngine's config. Nothing else writes that config."""
+"""Turning a ``TrainingPlan`` into MMEngine's config, which its runner is given."""
 
 import copy
 import os
@@ -43,7 +43,7 @@ def engine_config(plan: TrainingPlan, folder: Path, launcher: str = "none") -> C
     # Validation reads the scenes itself, and uses neither a pipeline nor the loader's workers.
     config.val_dataloader.update(num_workers=0, persistent_workers=False)
     config.val_dataloader.dataset = dict(val, pipeline=[])
-    if not plan.is_boosted:
+    if not configs.is_boosted(plan.user_config):
         _adapt_pipelines(config, plan)
         _handle_ignored(config)
         _set_length_and_precision(config, plan)
@@ -52,12 +52,12 @@ def engine_config(plan: TrainingPlan, folder: Path, launcher: str = "none") -> C
 
 def evaluator_of(config: Config, phase: str) -> dict[str, Any]:
     """The config's metric if it is one of ours, and otherwise a ``SceneMetric``."""
-    evaluator = config.get(f"{phase}_evaluator") or config.get("val_evaluator")
-    evaluator = evaluator if isinstance(evaluator, dict) else {}
-    if type_of(evaluator) in _OUR_METRICS:
-        return dict(evaluator)
-    kept = {key: evaluator[key] for key in ("protocol", "scene_labels") if key in evaluator}
-    return dict(type="SceneMetric", task=1 + learns_upright_boxes(config), **kept)
+    metrics = configs.metrics_in(config, phase)
+    if ours := parts_in(metrics, *_OUR_METRICS):
+        return dict(ours[0])
+    kept = {key: it[key] for it in metrics for key in ("protocol", "scene_labels") if key in it}
+    # DOTA's Task 2 scores horizontal boxes.
+    return dict(type="SceneMetric", task=2 if learns_upright_boxes(config) else 1, **kept)
 
 
 def _use_training_scenes(loader: ConfigDict, plan: TrainingPlan) -> None:
@@ -121,7 +121,7 @@ def _adapt_pipelines(config: Config, plan: TrainingPlan) -> None:
             if side := task_of(plan.card).point_side:
                 view.update(point_side=side)
             view["size"] = plan.view_size or view["size"]
-        return [each for each in steps if is_plain_colour or type_of(each) not in _COLOUR_STEPS]
+        return steps if is_plain_colour else configs.without_steps(steps, *_COLOUR_STEPS)
 
     if plan.view_size:
         # Larger crops get a smaller batch, so that each step has about as many pixels as before.

@@ -14,12 +14,17 @@ from rs_plugins.engine import configs
 from rs_plugins.errors import InputError
 from rs_plugins.files.findings import Findings
 from rs_plugins.formats.labels.record import LabelledImage, classes_of, matching_name
+from rs_plugins.training.config import evaluator_of
 
 
 def _root_of(config: Config, phase: str, data: Path | None) -> Path:
     settings = configs.dataset_of(config, phase)
     if data is None and configs.type_of(settings) != "SceneDataset":
         raise InputError(f"The config's {phase} dataset is not a SceneDataset. Pass --data DIR.")
+    members = configs.datasets_in(config[f"{phase}_dataloader"])
+    sources = {(each.get("data_root"), each.get("split")) for each in members}
+    if phase != "train" and data is None and len(sources) > 1:
+        raise InputError(f"The config's {phase} data is several datasets. Put them in one folder.")
     if not (root := data or settings.get("data_root")):
         raise InputError(
             "This config names no dataset. Pass --data DIR, a folder of images and labels."
@@ -30,15 +35,14 @@ def _root_of(config: Config, phase: str, data: Path | None) -> Path:
 def _reader(
     config: Config, phase: str, labels: Path | None, findings: Findings
 ) -> Callable[[Path], Dataset]:
-    evaluator = config.get(f"{phase}_evaluator")
-    protocol = evaluator.get("protocol") if isinstance(evaluator, dict) else None
+    protocol = evaluator_of(config, phase).get("protocol")
     return functools.cache(
         lambda root: read_dataset(root, findings, labels=labels, protocol=protocol)
     )
 
 
 def _wanted_classes(config: Config, phase: str) -> list[str]:
-    wanted = config.get("classes") if "boosting" in config else None
+    wanted = config.get("classes") if configs.is_boosted(config) else None
     return configs.as_names(wanted or configs.dataset_of(config, phase).get("only"))
 
 

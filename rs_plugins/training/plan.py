@@ -44,10 +44,6 @@ class TrainingPlan:
     remarks: Sequence[str] = ()
 
     @property
-    def is_boosted(self) -> bool:
-        return "boosting" in self.user_config
-
-    @property
     def fingerprint(self) -> dict[str, dict[str, str]]:
         """For each split, a digest of each image's pixels and labels."""
         infos = self.dataset.infos

@@ -41,7 +41,7 @@ def parsed_options(words: Sequence[str]) -> dict[str, Any]:
 def _check_key(config: Config, key: str) -> None:
     """Refuse an option that nothing would read, which is usually a typing mistake."""
     first, *rest = key.split(".")
-    known = [*_KNOWN_KEYS, *["classes"] * ("boosting" in config)]
+    known = [*_KNOWN_KEYS, *["classes"] * configs.is_boosted(config)]
     if first in known and not (first == "model" and rest[:1] in (["train_cfg"], ["test_cfg"])):
         return
     name = first
@@ -58,7 +58,7 @@ def _check_key(config: Config, key: str) -> None:
             return
         known = [*_HEAD_SETTINGS, *(part if isinstance(part, Mapping) else ())]
     near = difflib.get_close_matches(name, known, 1)
-    remedy = f"Did you mean {near[0]}?" if near else "Name the entry in which it is used."
+    remedy = f"Did you mean {near[0]}?" if near else "Give the full dotted name of its entry."
     remedy = "Pass --steps N." if first == "steps" else remedy
     raise InputError(f"Nothing reads the option {key}, so it would change nothing. {remedy}")
 

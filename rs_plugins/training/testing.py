@@ -10,6 +10,7 @@ import torch
 from mmengine.config import Config
 from mmengine.registry import METRICS
 
+from rs_plugins.engine.configs import is_boosted
 from rs_plugins.engine.distributed import dist_settings, join_group, torch_device
 from rs_plugins.engine.model_file import read_with_config
 from rs_plugins.engine.torch_runner import torch_model
@@ -47,7 +48,7 @@ def set_up_test(
     card, weights = read_with_config(checkpoint, config)
     dataset, scenes = testing_data(config, data, labels, split, findings)
     findings.log()
-    if "boosting" in config:
+    if is_boosted(config):
         scenes = [scene.only(card.classes) for scene in scenes]
     group = join_group(options.launcher, dist_settings(config, device))
     metric = METRICS.build(evaluator_of(config, test_phase(config, data)))

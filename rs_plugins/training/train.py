@@ -6,7 +6,6 @@ import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,7 +16,7 @@ from mmengine.dist import is_main_process
 from mmengine.registry import METRICS, build_from_cfg
 
 from rs_plugins.datasets.dataset import evenly
-from rs_plugins.engine import trust
+from rs_plugins.engine import configs, trust
 from rs_plugins.engine.distributed import dist_settings, join_group, torch_device
 from rs_plugins.engine.hooks import FiniteLossHook, ProgressHook
 from rs_plugins.engine.model_file import write_model
@@ -84,7 +83,7 @@ def run_training(options: TrainOptions) -> Report | CountReport | None:
     device = torch_device(options.device)
     user_config = read_config(options.config, options.overrides, on_gpu=device.type == "cuda")
     default_folder = user_config.get("work_dir") or Path("work_dirs", options.config.stem)
-    folder, is_boosted = Path(options.work_dir or default_folder), "boosting" in user_config
+    folder, is_boosted = Path(options.work_dir or default_folder), configs.is_boosted(user_config)
     resume = options.resume or user_config.get("resume", False)
     if is_boosted and (options.start_from or options.steps or options.launcher != "none"):
         raise InputError(
@@ -123,7 +122,7 @@ def run_training(options: TrainOptions) -> Report | CountReport | None:
                 (folder / marker).unlink(missing_ok=True)
         _save_plan(plan, config, folder)
     if ACCELERATE in plan.card.imports:
-        import_module(ACCELERATE)
+        import rs_plugins.accelerate  # noqa: F401
 
     if is_boosted:
         weights = boosting.boost(plan, config, folder, resume).state_dict()
@@ -148,7 +147,7 @@ def _explaining_bad_settings() -> Iterator[None]:
         frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
         if not any(each.f_code is build_from_cfg.__code__ for each in frames):
             raise
-        raise InputError(f"A setting in the config does not fit its part: {error}.") from None
+        raise InputError(f"The config gives an argument that is not taken: {error}.") from None
 
 
 def _train_network(config: Config, context: RunContext) -> _TrainingResult:

@@ -11,10 +11,14 @@ from mmengine.registry import MODELS
 from rs_plugins.datasets.synthetic import write_dataset
 from rs_plugins.engine import configs
 from rs_plugins.engine.configs import packaged_configs
+from rs_plugins.errors import InputError
+from rs_plugins.files.findings import Findings
 from rs_plugins.formats.labels.dota import CLASSES
 from rs_plugins.geometry.objects import Objects
 from rs_plugins.geometry.shapes import box_corners
 from rs_plugins.inference.tasks.base import choose_scale
+from rs_plugins.training.config import evaluator_of
+from rs_plugins.training.data import training_data
 from rs_plugins.training.settings import read_config
 from tests import stock
 from tests.commands import run_command
@@ -69,3 +73,26 @@ def test_mmrotates_browser_draws_our_training_views(config, tmp_path):
     finished = run_command(sys.executable, *command, *options)
     assert finished.returncode == 0, finished.stderr[-3000:]
     assert len(list(tmp_path.glob("seen/*.png"))) == 3
+
+
+def test_a_step_is_removed_inside_wrappers_too():
+    flip, colour = dict(type="RandomFlip"), dict(type="mmdet.YOLOXHSVRandomAug")
+    steps = [colour, dict(transforms=colour), dict(transforms=[[flip, colour], [colour]])]
+    assert configs.without_steps(steps, "YOLOXHSVRandomAug") == [
+        dict(transforms=[]),
+        dict(transforms=[[flip], []]),
+    ]
+
+
+def test_our_metric_is_found_in_a_list():
+    ours = dict(type="PointMetric", distance=2)
+    config = read_config("points_quick.py", dict(val_evaluator=[dict(type="DOTAMetric"), ours]))
+    assert evaluator_of(config, "val") == ours
+
+
+def test_a_val_of_several_datasets_is_not_cut_to_the_first(tiny_data):
+    config = read_config("ape_demo.py", {"train_dataloader.dataset.data_root": str(tiny_data)})
+    members = [dict(type="SceneDataset", data_root=str(tiny_data / it)) for it in ("train", "val")]
+    config.val_dataloader.dataset = dict(type="ConcatDataset", datasets=members)
+    with pytest.raises(InputError, match="several datasets"):
+        training_data(config, None, None, False, Findings())

@@ -11,7 +11,7 @@ from rs_plugins.engine.optim.precision import half_type
 _ITERATIONS = 3
 # The coefficients of the Newton-Schulz polynomial, which moves every singular value towards 1.
 _COEFFICIENTS = 3.4445, -4.7750, 2.0315
-# A weight matrix with a side shorter than this is remaining to AdamW. That covers 3 x 3 stems on
+# A weight matrix with a side shorter than this is left to AdamW. That covers 3 x 3 stems on
 # RGB, depthwise filters up to 5 x 5, and most predictors.
 _MIN_SIDE = 28
 
