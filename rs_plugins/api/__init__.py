@@ -6,12 +6,14 @@ from rs_plugins.api.loading import export, load_model
 from rs_plugins.api.prediction import Prediction, predict
 from rs_plugins.api.survey import SomeImagesFailed
 from rs_plugins.api.training import train
+from rs_plugins.inference.detected import Detected
 from rs_plugins.inference.model import Model
 from rs_plugins.inference.options import Options
 from rs_plugins.scoring.review import Review
 
 __all__ = [
     "Counts",
+    "Detected",
     "Model",
     "Options",
     "Prediction",

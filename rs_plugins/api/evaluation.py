@@ -80,10 +80,10 @@ def test(
     pictures = Path(work_dir or "", show_dir) if show_dir else None
     task = model.task.as_detector() if out or pictures else None
     is_pickle = out and out.suffix.lower() in (".pkl", ".pickle")
-    task_files = PredictionFiles(task, out, "dota") if task and out and not is_pickle else None
+    dota_files = PredictionFiles(task, out, "dota") if task and out and not is_pickle else None
     files = [folder and folder / TEST_METRICS, out if is_pickle else None]
     files += [pictures / f"{each.name}.png" for each in scenes] if pictures else []
-    files += [out / name for name in task_files.files({})] if out and task_files else []
+    files += [out / name for name in dota_files.files({})] if out and dota_files else []
     if not overwrite:
         refuse_to_replace(filter(None, files), "Choose another place, or pass --overwrite.")
     evaluation = Evaluation.of(model, scenes, scorer, group, "Testing")
@@ -94,7 +94,7 @@ def test(
         with staged(folder) as scratch:
             (scratch / TEST_METRICS).write_text(json.dumps(report.as_dict(True), indent=2) + "\n")
     if task:
-        _write_detections(evaluation, task, out, task_files, pictures)
+        _write_detections(evaluation, task, out, dota_files, pictures)
     return report
 
 
@@ -102,13 +102,13 @@ def _write_detections(
     evaluation: Evaluation,
     task: DetectionTask,
     out: Path | None,
-    task_files: PredictionFiles | None,
+    dota_files: PredictionFiles | None,
     pictures: Path | None,
 ) -> None:
     found = {name: each[each.labels != PROPOSAL] for name, each, _, _ in evaluation.images}
     sources = dict(zip(found, evaluation.sources, strict=True))
-    if out and task_files:
-        task_files.write_common(partial(staged, out), sources, found)
+    if out and dota_files:
+        dota_files.write_common(partial(staged, out), sources, found)
     elif out:
         from rs_plugins.training.testing import dump_results
 

@@ -55,11 +55,15 @@ def load_model(path: PathLike, config: PathLike | None = None, device: str | Non
     return loader(Path(path), Options(config=config, device=device))
 
 
+def _is_on(device: str, wanted: str | None) -> bool:
+    return wanted in (None, device, device.partition(":")[0])
+
+
 def model_for(model: Model | PathLike, options: Options) -> Model:
     """The model, loaded if need be, and set to run with these options."""
     if not isinstance(model, Model):
         model = load_model(model, options.config, options.device)
-    elif options.config or not (model.options.device or "cpu").startswith(options.device or ""):
+    elif options.config or not _is_on(model.options.device or "cpu", options.device):
         raise InputError(
             f"The model is already loaded, on the device {model.options.device}. Give the device "
             "and the config to load_model."

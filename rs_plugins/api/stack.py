@@ -11,31 +11,16 @@ INSTALL = 'Run `make install` in the rs-plugins folder, or `pip install ".[stack
 
 # package -> the distributions that provide it
 PACKAGES = {
-    "torch": ("torch",),
-    "torchvision": ("torchvision",),
-    "numpy": ("numpy",),
+    **{name: (name,) for name in ("numpy", "torch", "torchvision", "rasterio")},
     "cv2": ("opencv-python-headless", "opencv-python"),
-    "rasterio": ("rasterio",),
     "mmengine": ("onedl-mmengine", "mmengine"),
     "mmcv": ("onedl-mmcv", "mmcv", "mmcv-lite"),
     "mmdet": ("onedl-mmdetection", "mmdet"),
     "mmrotate": ("onedl-mmrotate", "mmrotate"),
 }
 # In order of dependence, so that the first failure is the cause.
-_IMPORTS = (
-    "numpy",
-    "torch",
-    "torchvision",
-    "cv2",
-    "rasterio",
-    "mmengine",
-    "mmcv",
-    "mmcv.ops",
-    "mmdet.models",
-    "mmrotate.models",
-    "mmrotate.datasets",
-    "mmrotate.evaluation",
-)
+_MMROTATE = "mmrotate.models", "mmrotate.datasets", "mmrotate.evaluation"
+_IMPORTS = (*PACKAGES, "mmcv.ops", "mmdet.models", *_MMROTATE)
 # Other packages report these faults only in their messages. Each maps to its cause and remedy.
 _KNOWN_FAULTS = {
     "undefined symbol": (

@@ -45,7 +45,7 @@ def train(
         refit: Take all those from the new data instead.
         bands: Those to read, by number from 1 or by name. One is read as grey.
         steps: The length of training, in place of the config's.
-        trainval: Also learn from ``val``. Its score and thresholds then flatter the model.
+        trainval: Also train on ``val``. The score and the thresholds are then optimistic.
         resume: Go on from the work folder's last checkpoint.
         overwrite: Start afresh in a folder that holds an earlier run.
         amp: Use mixed precision.

@@ -40,7 +40,8 @@ def convert(
                     _write_yolo(_folder(scratch, "labels", split), copies, classes, findings)
                 case "coco":
                     path = _folder(scratch, "annotations") / f"instances_{split}.json"
-                    _write_coco(path, copies, classes)
+                    images = [(each.image_path, each.objects(classes)) for each in copies]
+                    coco.write(path, images, classes, predicted=False)
                 case _:
                     raise KeyError(target)
         if target == "yolo-obb":
@@ -80,13 +81,3 @@ def _write_yolo(folder: Path, scenes: Scenes, classes: list[str], findings: Find
         )
         what = "Objects that reach outside their image, which some YOLO trainers refuse"
         findings.note(what, scene.name, outside.sum())
-
-
-def _write_coco(path: Path, scenes: Scenes, classes: list[str]) -> None:
-    images = []
-    for scene in scenes:
-        frame = ExifFrame(scene.image_path)
-        images.append(
-            (frame.image.name, frame.displayed_size, frame.to_displayed(scene.objects(classes)))
-        )
-    coco.write(path, images, classes)

@@ -9,13 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rs_plugins.errors import InputError
 from rs_plugins.imagery.bands import Bands, Choice
 from rs_plugins.imagery.pixel_reader import PixelReader, inspect_raster
 from rs_plugins.imagery.radiometry import Radiometry
 from rs_plugins.imagery.raster import Raster, Window, open_raster
 
-MAX_WHOLE_PIXELS = 2**30
 _STRIP_PIXELS = 1 << 23
 
 
@@ -154,11 +152,6 @@ def open_scene(path: Path, choice: Choice | None = None) -> Iterator[RasterScene
 
 
 def read_image(path: Path) -> np.ndarray:
-    """The whole image, as 8-bit RGB."""
+    """The whole image, as 8-bit RGB. The commands never need that, and read by windows."""
     with open_scene(path) as scene:
-        if scene.width * scene.height > MAX_WHOLE_PIXELS:
-            raise InputError(
-                f"{path} is {scene.width} x {scene.height}; the limit is "
-                f"{MAX_WHOLE_PIXELS:,} pixels for reading it whole."
-            )
         return scene.picture()

@@ -80,7 +80,7 @@ class ModelCard:
         try:
             entries = plain({key: data[key] for key in data if key != "format_version"})
             if version == 1:
-                entries = _from_version_1(entries)
+                entries |= declared_by_network(entries["model"])  # It stored no `kind`.
             return cls(**entries | dict(preprocessing=Preprocessing(**entries["preprocessing"])))
         except InputError as fault:
             raise InputError(f"{source} is not a valid model file: {fault}.") from None
@@ -92,11 +92,6 @@ def declared_by_network(model: Mapping[str, Any]) -> dict[str, Any]:
     """The card entries that follow from a network's config: a density head gives a density."""
     head = model.get("density_head")
     return dict(kind="density", stride=head.get("stride", 8)) if head else {}
-
-
-def _from_version_1(entries: dict[str, Any]) -> dict[str, Any]:
-    """Version 1 stored no ``kind``, so it is taken from the network."""
-    return entries | declared_by_network(entries["model"])
 
 
 def plain(config: Any) -> Any:

@@ -34,7 +34,11 @@ class Detected(Objects):
         return geodataframe({"": self}).drop(columns="image")
 
     def picture(self, side: int = PREVIEW_SIDE) -> np.ndarray:
-        """RGB, with what a map layer would hold drawn on the scene."""
+        """RGB, with what a map layer would hold drawn on the scene.
+
+        Args:
+            side: The most pixels along the picture's longer side.
+        """
         zoom = min(1, side / max(self.source.size))
         with self.source.open() as scene:
             image = scene.picture(zoom=zoom)

@@ -52,7 +52,7 @@ class Evaluation:
     ) -> "Evaluation":
         """By default the scorer is the model's own."""
         task, known, sources = model.task, model.classes, labelled_sources(model, scenes)
-        scorer = scorer or task.scorer(label_kind(scenes))
+        scorer = task.scorer(label_kind(scenes), scorer)
         task.check_scorer(scorer)
         others = [name for name in classes_of(scenes) if matching_name(known, name) not in known]
         results = sweep_all(model, sources, task.for_scoring, group=group, title=title)

@@ -21,7 +21,7 @@ class Journal:
     def has(self, key: str, step: Step) -> bool:
         return step in self.scenes.get(key, ())
 
-    def recall(self, key: str, step: Step) -> Arrays:
+    def read(self, key: str, step: Step) -> Arrays:
         return self.scenes[key][step]
 
     def record(self, key: str, step: Step, arrays: Arrays) -> None:
@@ -43,7 +43,7 @@ class FolderJournal(Journal):
         # A file that a power cut has left short is not a valid zip, so its tile is run again.
         return zipfile.is_zipfile(self._path(key, step))
 
-    def recall(self, key: str, step: Step) -> Arrays:
+    def read(self, key: str, step: Step) -> Arrays:
         with np.load(self._path(key, step)) as arrays:
             return dict(arrays)
 

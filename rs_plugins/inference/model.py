@@ -87,6 +87,8 @@ class Model:
             **options: Those of :class:`Options` that say how a scene is read and run, such as
                 ``bands``, ``gsd``, ``tta`` and ``scales``.
         """
+        if unusable := options.keys() & {"config", "device", "launcher", "overwrite"}:
+            raise InputError(f"detect takes no {min(unusable)}. Give it to load_model or predict.")
         model = replace(self, options=replace(self.options, **options))
         task, source = model.task.as_detector(), model.opener.anything(image)
         (found,) = sweep_all(model, [source])
@@ -100,5 +102,5 @@ class Model:
             min_score: Keep those from this score up, in place of each class's threshold.
         """
         task = task_of(self.card, min_score).as_detector()
-        sure = task.counted(objects)
-        return replace(sure, task=task) if isinstance(sure, Detected) else sure
+        kept = task.counted(objects)
+        return replace(kept, task=task) if isinstance(kept, Detected) else kept

@@ -71,7 +71,7 @@ class Sweep:
             wider: dict[str, TilePlan] = {}
             with closing(self._run(list(jobs.values()), failures)) as finished:
                 for job in finished:
-                    joined = self.task.join(job, partial(self.journal.recall, job.key))
+                    joined = self.task.join(job, partial(self.journal.read, job.key))
                     if isinstance(joined, TilePlan):
                         wider[job.name] = joined
                         continue

@@ -15,7 +15,7 @@ class Matches(NamedTuple):
     """The maxima that an assigner needs.
 
     An object *claims* the priors that overlap it most, if they do by ``min_pos_iou`` or more.
-    These are MMDetection's low-quality matches, and ``min_pos_iou`` is its ``min_pos_iou``.
+    These are the low-quality matches of MMDetection's ``MaxIoUAssigner``.
     """
 
     prior_overlap: Tensor

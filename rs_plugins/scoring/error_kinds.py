@@ -23,7 +23,7 @@ class ErrorCases:
     detections: np.ndarray
     """Indices into the image's detections, or -1 for a missed label."""
     labels: np.ndarray
-    """Indices into the image's labels, or -1 for a detection of nothing."""
+    """Indices into the image's labels, or -1 for a detection on background."""
     iou: np.ndarray
 
 

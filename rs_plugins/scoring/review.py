@@ -25,15 +25,18 @@ class Review:
     images: np.ndarray
     """Each case's index into ``names``."""
     kinds: np.ndarray
+    """``found``, ``missed``, ``false``, ``wrong_class``, ``duplicate`` or ``loose``."""
     detections: Objects
     """Each case's detection, and in ``labels`` its label. The class is -1 where it has none."""
     labels: Objects
     iou: np.ndarray
+    """The IoU of each case's detection and label."""
     suspicion: np.ndarray
     """From 0 to 1: how likely it is that the label, and not the model, is wrong."""
 
     @property
     def totals(self) -> dict[str, int]:
+        """The number of cases of each kind."""
         return {kind: int((self.kinds == kind).sum()) for kind in KINDS}
 
     @property

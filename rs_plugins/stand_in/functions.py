@@ -17,7 +17,7 @@ Function = Callable[..., Any]
 
 
 def _torchvision() -> Any:
-    from torchvision import ops  # Slow to import, and max_num models do not need it.
+    from torchvision import ops  # Slow to import, and most models do not need it.
 
     return ops
 

@@ -60,13 +60,6 @@ def test_an_image_cannot_point_at_other_files(tmp_path):
         read_image(path)
 
 
-def test_the_size_limit_is_stated(tmp_path, monkeypatch):
-    monkeypatch.setattr(scenes, "MAX_WHOLE_PIXELS", 1000)
-    Image.fromarray(RGB).save(tmp_path / "a.png")
-    with pytest.raises(InputError, match="80 x 60; the limit is 1,000 pixels"):
-        read_image(tmp_path / "a.png")
-
-
 def test_finding_images(tmp_path):
     (tmp_path / "part").mkdir()
     (tmp_path / "part/loop").symlink_to(tmp_path)

@@ -1,13 +1,19 @@
 """Models that earlier releases wrote, and what those releases found with them."""
 
 import json
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from rs_plugins import api
+from rs_plugins.datasets.reading import read_scenes
+from rs_plugins.inference.evaluation import Evaluation
+from rs_plugins.inference.scorers import BoxScorer
 from rs_plugins.scoring.folders import score_folder
+from tests.commands import run_command
+from tests.layouts import write_files
 
 RELEASED = Path(__file__).with_name("released")
 SCENE, LABELS = RELEASED / "scene.png", RELEASED / "scene.txt"
@@ -56,3 +62,27 @@ def test_version_1_is_fine_tuned_by_todays_config(tiny_data, tmp_path):
     assert after.card.model == before.card.model
     api.predict(after, SCENE, tmp_path / "found")
     assert score_folder(tmp_path / "found", LABELS).mean_ap > 0.9
+
+
+def test_a_model_of_boxes_is_scored_by_centres_on_point_labels(tmp_path):
+    """Its config's metric matches by IoU, which is 0 with any point."""
+    (scene,) = read_scenes(LABELS)
+    points = zip(scene.labels.objects.centres, scene.labels.names, strict=True)
+    rows = "".join(f"{x},{y},{name}\n" for (x, y), name in points)
+    write_files(tmp_path, {"a.csv": f"x,y,class\n{rows}", "a.png": scene.image.read_bytes()})
+    model = api.load_model(RELEASED / "boxes_v2/model.onnx")
+    assert Evaluation.of(model, read_scenes(tmp_path), BoxScorer()).report({}).total["F1"] == 1
+
+
+def test_a_signal_is_still_handled_once_exported_models_are_freed():
+    program = f"""
+import gc, signal
+from rs_plugins import api
+models = [api.load_model({str(RELEASED / "boxes_v2/model.onnx")!r}) for _ in range(2)]
+while models:
+    del models[0]
+    gc.collect()
+signal.signal(signal.SIGINT, lambda *_: print("handled"))
+signal.raise_signal(signal.SIGINT)
+"""
+    assert run_command(sys.executable, "-c", program).stdout == "handled\n"

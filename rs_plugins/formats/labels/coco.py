@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from rs_plugins.formats.labels.label_file import (
 )
 from rs_plugins.formats.labels.record import LabelBuilder, class_name, is_flagged
 from rs_plugins.geometry.objects import Objects
+from rs_plugins.imagery.exif import ExifFrame
 
 
 def _read(source: LabelFile) -> Iterator[ImageRecord]:
@@ -76,15 +78,15 @@ FORMAT = LabelFormat(
 
 
 def write(
-    path: Path,
-    images: Sequence[tuple[str, Sequence[int], Objects]],
-    classes: Sequence[str],
-    predicted: bool = False,
+    path: Path, images: Sequence[tuple[Path, Objects]], classes: Sequence[str], predicted: bool
 ) -> None:
-    """Write each image's ``(file name, size, objects)``. Difficult objects get ``iscrowd``."""
+    """Images are named from the folder that holds them all. Difficult objects get ``iscrowd``."""
+    root = os.path.commonpath([image.absolute().parent for image, _ in images])
     listed: list[dict[str, Any]] = []
     annotations: list[dict[str, Any]] = []
-    for name, (width, height), objects in images:
+    for image, stored in images:
+        frame, name = ExifFrame(image), image.absolute().relative_to(root).as_posix()
+        objects, (width, height) = frame.to_displayed(stored), frame.displayed_size
         listed.append(dict(id=len(listed) + 1, file_name=name, width=width, height=height))
         columns = objects.quads, objects.bounds, objects.areas, objects.labels, objects.difficult
         for quad, (left, top, right, bottom), area, label, flag, score in zip(

@@ -102,15 +102,7 @@ def _geojson(source: LabelFile) -> Layer:
             shapes[row] = shapely.geometry.shape(features[row]["geometry"])
             if not np.isfinite(shapely.get_coordinates(shapes[row])).all():
                 raise ValueError
-        except (
-            KeyError,
-            ValueError,
-            TypeError,
-            AttributeError,
-            IndexError,
-            OverflowError,
-            ShapelyError,
-        ):
+        except (LookupError, ValueError, TypeError, AttributeError, OverflowError, ShapelyError):
             raise InputError(
                 f"{path}, feature {row + 1}: its geometry is not valid. Export it again."
             ) from None

@@ -71,20 +71,9 @@ def density_geotiff(
     """Gives a function that writes a piece at a row and column. Each class is a band."""
     transform = rasterio.Affine(*(place.matrix * (*cell, 1)).ravel())
     layout = dict(tiled=True, interleave="band", compress="deflate", bigtiff="IF_SAFER")
-    layout |= dict(sparse_ok=True)
+    layout |= dict(sparse_ok=True, crs=place.crs, transform=transform, dtype="float32")
     sums: list[tuple[Any, float]] = []
-    with rasterio.open(
-        path,
-        "w",
-        "GTiff",
-        shape[1],
-        shape[0],
-        len(classes),
-        place.crs,
-        transform,
-        "float32",
-        **layout,
-    ) as file:
+    with rasterio.open(path, "w", "GTiff", shape[1], shape[0], len(classes), **layout) as file:
         file.descriptions = tuple(classes)
 
         def write(row: int, column: int, density: np.ndarray) -> None:

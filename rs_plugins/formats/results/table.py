@@ -113,17 +113,7 @@ class CocoFormat(ResultFormat):
     common_file, holds_points = "detections.json", False
 
     def write_common(self, path: Path, images: Sequence[ImageResult]) -> list[Path]:
-        frames = [ExifFrame(each.path.absolute()) for each in images]
-        root = os.path.commonpath([each.image.parent for each in frames])
-        listed = [
-            (
-                frame.image.relative_to(root).as_posix(),
-                frame.displayed_size,
-                frame.to_displayed(each.objects),
-            )
-            for frame, each in zip(frames, images, strict=True)
-        ]
-        coco.write(path, listed, self.classes, predicted=True)
+        coco.write(path, [(it.path, it.objects) for it in images], self.classes, predicted=True)
         return []
 
 

@@ -24,7 +24,7 @@ from rs_plugins.tiling.preprocessing import Tiling
 if TYPE_CHECKING:
     from rs_plugins.inference.tasks.detection import DetectionTask
 
-Recall = Callable[[Step], Arrays]
+ReadEntry = Callable[[Step], Arrays]
 """Gives what the journal holds for one step."""
 RunOnTraining = Callable[[Callable[[Any], Any]], tuple[list[Any], list[Objects]]]
 """Runs a model on training images. It gives a function's value for each result, and the labels."""
@@ -78,7 +78,7 @@ class Task(ABC):
         """What to keep of a runner's result, which is None for a tile that is all no-data."""
 
     @abstractmethod
-    def join(self, job: Job, recall: Recall) -> Any:
+    def join(self, job: Job, read_entry: ReadEntry) -> Any:
         """The scene's result. It is a wider ``TilePlan`` instead if more windows must be run."""
 
     @abstractmethod
@@ -103,9 +103,9 @@ class Task(ABC):
             "points_quick.py."
         )
 
-    def scorer(self, kind: LabelKind | None = None) -> Scorer:
-        """The rule that validation used, unless labels of this kind need another."""
-        return scorer_from(self.card.scorer) if self.card.scorer else self.scorers[0]()
+    def scorer(self, kind: LabelKind, given: Scorer | None = None) -> Scorer:
+        """The given rule, or else validation's, unless labels of this kind need another."""
+        return given or (scorer_from(self.card.scorer) if self.card.scorer else self.scorers[0]())
 
     def check_scorer(self, scorer: Scorer) -> None:
         if not isinstance(scorer, self.scorers):
@@ -115,7 +115,7 @@ class Task(ABC):
             )
 
 
-# Pixels across. Thin objects are not shrunk below the first, and are enlarged towards the second.
+# Widths in pixels. Objects are never shrunk below the first, and are enlarged if under the second.
 SAFE_WIDTH, LEAST_WIDTH = 6, 5
 
 

@@ -15,7 +15,7 @@ from rs_plugins.inference.batches import Job, Tile
 from rs_plugins.inference.card import ModelCard
 from rs_plugins.inference.journal import Arrays
 from rs_plugins.inference.scorers import CountScorer
-from rs_plugins.inference.tasks.base import Recall, RunOnTraining, Task
+from rs_plugins.inference.tasks.base import ReadEntry, RunOnTraining, Task
 from rs_plugins.tiling.density import DensityMap, join_density, own_part, totals
 
 # Cells across the window that holds an object.
@@ -98,9 +98,9 @@ class DensityTask(Task):
         plan = tile.job.plan
         return dict(density=own_part(cells, plan, tile.step, card.stride, tile.valid))
 
-    def join(self, job: Job, recall: Recall) -> DensityMap:
+    def join(self, job: Job, read_entry: ReadEntry) -> DensityMap:
         stride, area = self.card.stride, job.source.area
-        return join_density(job.plan, stride, lambda step: recall(step)["density"], area)
+        return join_density(job.plan, stride, lambda step: read_entry(step)["density"], area)
 
     def density(self, result: DensityMap, size: Sequence[int]) -> DensityMap:
         return result

@@ -18,7 +18,7 @@ from rs_plugins.inference.batches import Job, Tile
 from rs_plugins.inference.card import ModelCard
 from rs_plugins.inference.journal import Arrays
 from rs_plugins.inference.scorers import BoxScorer, PointScorer, Scorer
-from rs_plugins.inference.tasks.base import Recall, Task, rounded_zoom
+from rs_plugins.inference.tasks.base import ReadEntry, Task, rounded_zoom
 from rs_plugins.scoring.report import Report
 from rs_plugins.tiling import seams
 from rs_plugins.tiling.density import DensityMap, density_of
@@ -51,8 +51,8 @@ class DetectionTask(Task):
         found = tile.job.plan.in_scene(found, tile.step, tile.shape, tile.valid)
         return (found.axis_aligned() if self.card.upright else found).columns
 
-    def join(self, job: Job, recall: Recall) -> Objects | TilePlan:
-        objects = seams.join_plan(job.plan, lambda step: Objects(**recall(step)))
+    def join(self, job: Job, read_entry: ReadEntry) -> Objects | TilePlan:
+        objects = seams.join_plan(job.plan, lambda step: Objects(**read_entry(step)))
         # Rounded as in the output files, so that scoring those gives exactly validation's score.
         objects, area = objects.at(objects.quads.round(2)), job.source.area
         if area is None:
@@ -69,13 +69,13 @@ class DetectionTask(Task):
         return result
 
     def counted(self, result: Found) -> Found:
-        """Those that pass their class's threshold. An object keeps only its surest class."""
+        """Those that pass their class's threshold, with one class for each object."""
         thresholds = np.array(list(self.card.thresholds.values()))
         least = thresholds[result.labels] if self.min_score is None else self.min_score
         objects = result[result.scores >= least]
-        return objects[~self._has_surer_class(objects)]
+        return objects[~self._suppressed_by_other_class(objects)]
 
-    def _has_surer_class(self, objects: Objects) -> np.ndarray:
+    def _suppressed_by_other_class(self, objects: Objects) -> np.ndarray:
         """Class-agnostic NMS, which spares the classes that may lie on one another."""
         beaten = np.ones(len(objects), bool)
         beaten[kept := nms(objects.quads, objects.scores, SAME_OBJECT)] = False
@@ -119,8 +119,8 @@ class BoxTask(DetectionTask):
     def comparable(self, truth: Objects) -> Objects:
         return truth.upright() if self.card.upright else truth
 
-    def scorer(self, kind: LabelKind | None = None) -> Scorer:
-        own = super().scorer()
+    def scorer(self, kind: LabelKind, given: Scorer | None = None) -> Scorer:
+        own = super().scorer(kind, given)
         return PointScorer() if kind is LabelKind.POINTS and isinstance(own, BoxScorer) else own
 
 

@@ -187,8 +187,8 @@ def dense_losses(
 
 def init_predictor(predictor: nn.Module, bias: float) -> nn.Module:
     """Initialise small random weights, so that the output starts near ``bias`` everywhere."""
-    for name, weight in predictor.named_parameters():
-        nn.init.normal_(weight, *((bias, 0) if name.endswith("bias") else (0, 0.01)))
+    for weight in predictor.parameters():
+        nn.init.normal_(weight, *((bias, 0) if weight.ndim == 1 else (0, 0.01)))
     return predictor
 
 
