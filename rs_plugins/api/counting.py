@@ -1,6 +1,5 @@
 """From image files to counts."""
 
-import logging
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -11,10 +10,12 @@ import numpy as np
 from rs_plugins.api.loading import PathLike
 from rs_plugins.api.survey import ImagePaths, Survey, takes_options
 from rs_plugins.files.outputs import Stage
-from rs_plugins.formats.results.counts import write_counts, write_zones
+from rs_plugins.formats.results.counts import write_counts
+from rs_plugins.geometry.objects import Objects
 from rs_plugins.inference.model import Model
 from rs_plugins.inference.options import Options
-from rs_plugins.reports.count_files import DENSITIES, HEAT_MAPS, SceneCount, SceneCounter
+from rs_plugins.inference.sources import locations_of
+from rs_plugins.reports.count_files import MOSAIC_POINTS, SceneCount, SceneCounter, ZoneTotals
 from rs_plugins.tiling.zones import Zones
 
 COUNTS, ZONES, ZONE_TOTALS, ZONE_LAYER = "counts.csv", "zones.csv", "zone_totals.csv", "zones.gpkg"
@@ -29,6 +30,8 @@ class Counts(dict[str, np.ndarray]):
     """For each image, the name and the counts of each zone that overlaps it."""
     zone_totals: list[tuple[str, np.ndarray]]
     """The same over all the images, with each piece of ground counted once."""
+    covered: list[float]
+    """For each of ``zone_totals``, the share of the zone that was looked at, from 0 to 1."""
 
 
 @takes_options
@@ -63,67 +66,69 @@ def count(
         SomeImagesFailed: Once the other images are done.
     """
     polygons = Zones(Path(zones), zone_field) if zones else None
-    survey = Survey(model, images, out, [DENSITIES, HEAT_MAPS], area, Options(**options))
-    model = survey.model
-    if points or model.options.tta or model.options.scales:
-        model.task.as_detector()
-    sources = survey.sources(bool(polygons), mosaic)
-    counter = SceneCounter(model.task, polygons, None, draw, points)
-    tables = [COUNTS, *[ZONES, ZONE_TOTALS, ZONE_LAYER] * bool(polygons)]
-    settings = "count", polygons and polygons.location.state, zone_field, draw, points, mosaic
-    survey.claim(settings, [*map(Path, tables), *counter.files(sources)])
-    writing = replace(counter, stage=survey.workspace.staged if survey.workspace else None)
-    once = done = survey.run(sources, writing, "Counting")
+    with Survey(model, images, out, area, Options(**options)) as survey:
+        model = survey.model
+        if points or model.options.tta or model.options.scales:
+            model.task.as_detector()
+        sources = survey.sources(bool(polygons), mosaic)
+        counter = SceneCounter(model.task, polygons, None, draw, points, mosaic)
+        tables = [COUNTS, *[ZONES, ZONE_TOTALS, ZONE_LAYER] * bool(polygons)]
+        inputs = [polygons.location] if polygons else []
+        settings = "count", inputs, zone_field, draw, points, mosaic
+        files = [*map(Path, tables), *counter.files(sources)]
+        survey.claim(settings, files, inputs + locations_of(sources))
+        writing = replace(counter, stage=survey.workspace.staged if survey.workspace else None)
+        once = done = survey.run(sources, writing, "Counting")
+        if polygons and not mosaic and len(done) > 1:
+            # Sheets that touch share objects, so they are counted again as one scene.
+            groups = model.opener.mosaics({name: sources[name] for name in done})
+            joined = {name: source for name, source in groups.items() if name not in done}
+            once = {name: done[name] for name in groups if name in done}
+            once |= survey.run(joined, counter, "Joining sheets", polygons)
+        crs = next((each.place.crs for each in sources.values() if each.place), "")
+        totals = None
+        if polygons and done:
+            totals = ZoneTotals.of(polygons, once.values(), model.classes, crs)
+        result = _result(done, totals, model.classes)
+
+        def write_common(stage: Stage) -> None:
+            with stage() as scratch:
+                _write_tables(scratch, result, totals)
+                if points and mosaic:
+                    parts = [
+                        (it.points or Objects.of(), sources[name].placed())
+                        for name, it in done.items()
+                    ]
+                    counter.write_point_layer(scratch / MOSAIC_POINTS, parts)
+
+        survey.finish(result, write_common)
+    return result
+
+
+def _result(
+    done: Mapping[str, SceneCount], totals: ZoneTotals | None, classes: list[str]
+) -> Counts:
     result = Counts({name: each.counts for name, each in done.items()})
-    names = polygons.names if polygons else []
-    result.classes = model.classes
+    names = totals.zones.names if totals else []
+    result.classes, result.zone_totals, result.covered = classes, [], []
     result.zones = {
         name: [(names[zone], row) for zone, row in zip(each.zones, each.in_zones, strict=True)]
         for name, each in done.items()
     }
-    if polygons and not mosaic and len(done) > 1:
-        # Sheets that touch share objects, so they are counted again as one scene.
-        groups = model.opener.mosaics({name: sources[name] for name in done})
-        joined = {name: source for name, source in groups.items() if name not in done}
-        once = {name: done[name] for name in groups if name in done}
-        once |= survey.run(joined, counter, "Joining sheets", polygons)
-    totals = _zone_totals(once, names, len(model.classes))
-    result.zone_totals = [
-        pair for pair in zip(names, totals, strict=True) if not np.isnan(pair[1][0])
-    ]
-    crs = next((each.place.crs for each in sources.values() if each.place), "")
-    survey.finish(result, lambda stage: _write_tables(stage, result, polygons, totals, crs))
+    if totals:
+        totals.warn()
+        rows = np.flatnonzero(~np.isnan(totals.counts[:, 0]))
+        result.zone_totals = [(names[row], totals.counts[row]) for row in rows]
+        result.covered = totals.covered[rows].tolist()
     return result
 
 
-def _zone_totals(scenes: Mapping[str, SceneCount], names: list[str], classes: int) -> np.ndarray:
-    """Not a number for a zone that is on no scene."""
-    totals, seen = np.zeros((len(names), classes)), np.zeros(len(names), bool)
-    for each in scenes.values():
-        totals[each.zones] += each.in_zones
-        seen[each.zones] = True
-    if not seen.all():
-        logging.getLogger(__name__).warning(
-            f"{(~seen).sum()} zones, such as {names[seen.argmin()]!r}, are on none of the images "
-            "and have no count."
-        )
-    return np.where(seen[:, None], totals, np.nan)
-
-
-def _write_tables(
-    stage: Stage, result: Counts, zones: Zones | None, totals: np.ndarray, crs: str
-) -> None:
+def _write_tables(folder: Path, result: Counts, totals: ZoneTotals | None) -> None:
     classes = result.classes
-    with stage() as scratch:
-        write_counts(
-            scratch / COUNTS, ["image"], (([name], each) for name, each in result.items()), classes
-        )
-        if zones:
-            rows = (
-                ([image, zone], each) for image, on in result.zones.items() for zone, each in on
-            )
-            write_counts(scratch / ZONES, ["image", "zone"], rows, classes)
-            rows = (([zone], each) for zone, each in result.zone_totals)
-            write_counts(scratch / ZONE_TOTALS, ["zone"], rows, classes)
-            crs = zones.layers[0].crs or crs
-            write_zones(scratch / ZONE_LAYER, zones.in_crs(crs), zones.names, totals, classes, crs)
+    write_counts(folder / COUNTS, ["image"], (([name], it) for name, it in result.items()), classes)
+    if totals:
+        rows = (([image, zone], it) for image, on in result.zones.items() for zone, it in on)
+        write_counts(folder / ZONES, ["image", "zone"], rows, classes)
+        rows = (([zone], each) for zone, each in result.zone_totals)
+        write_counts(folder / ZONE_TOTALS, ["zone"], rows, classes, covered=result.covered)
+        totals.write_layer(folder / ZONE_LAYER)

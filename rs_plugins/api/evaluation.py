@@ -11,7 +11,8 @@ from rs_plugins.api.stack import require_stack
 from rs_plugins.api.survey import process_group, takes_options
 from rs_plugins.datasets.reading import read_dataset
 from rs_plugins.files.findings import Findings
-from rs_plugins.files.outputs import refuse_to_replace, staged
+from rs_plugins.files.outputs import locked, refuse_inputs, refuse_to_replace, staged
+from rs_plugins.formats.labels.record import files_of
 from rs_plugins.geometry.objects import PROPOSAL
 from rs_plugins.imagery.bands import Choice
 from rs_plugins.inference.evaluation import Evaluation
@@ -84,6 +85,7 @@ def test(
     files = [folder and folder / TEST_METRICS, out if is_pickle else None]
     files += [pictures / f"{each.name}.png" for each in scenes] if pictures else []
     files += [out / name for name in dota_files.files({})] if out and dota_files else []
+    refuse_inputs(filter(None, files), [Path(checkpoint), *files_of(scenes)])
     if not overwrite:
         refuse_to_replace(filter(None, files), "Choose another place, or pass --overwrite.")
     evaluation = Evaluation.of(model, scenes, scorer, group, "Testing")
@@ -147,12 +149,13 @@ def review(
     dataset = read_dataset(Path(data), findings, labels=optional_path(labels))
     scenes = dataset.named(split, for_testing=True)
     findings.log()
+    refuse_inputs((folder / name for name in (TABLE, LAYER) if folder), files_of(scenes))
     group, model = process_group(chosen.launcher), model_for(model, chosen)
     model.task.as_detector()
     evaluation = Evaluation.of(model, scenes, group=group, title="Reviewing")
     result = evaluation.review()
     if folder and group.rank == 0:
-        with staged(folder) as scratch:
+        with locked(folder), staged(folder) as scratch:
             title = f"Review of {dataset.root.absolute().name}" + f", {split}" * bool(split)
             write_review(scratch, result, evaluation.sources, title)
     return result

@@ -8,15 +8,16 @@ from typing import Any
 
 from rs_plugins.api.loading import PathLike
 from rs_plugins.api.survey import ImagePaths, Survey, takes_options
-from rs_plugins.files.outputs import refuse_to_replace, staged
+from rs_plugins.files.outputs import refuse_inputs, refuse_to_replace, staged
 from rs_plugins.geometry.objects import Objects
 from rs_plugins.inference.batches import Job
 from rs_plugins.inference.detected import Detected, as_png, geodataframe
 from rs_plugins.inference.model import Model
 from rs_plugins.inference.options import Options
+from rs_plugins.inference.sources import locations_of
 from rs_plugins.inference.tasks.detection import DetectionTask
 from rs_plugins.reports.pictures import contact_sheet
-from rs_plugins.reports.prediction_files import PICTURES, PredictionFiles
+from rs_plugins.reports.prediction_files import PredictionFiles
 
 
 class Prediction(dict[str, Detected]):
@@ -62,8 +63,9 @@ class Prediction(dict[str, Detected]):
         task = self._task if min_score is None else replace(self._task, min_score=min_score)
         files, stage = PredictionFiles(task, Path(out), format, draw), partial(staged, Path(out))
         sources = {name: each.source for name, each in self.items()}
+        paths = [out / path for path in files.files(sources)]
+        refuse_inputs(paths, (path for each in locations_of(sources) for path in each.files))
         if not overwrite:
-            paths = (out / path for path in files.files(sources))
             refuse_to_replace(paths, "Choose another folder, or pass overwrite=True.")
         for name, found in self.items():
             files.write_image(stage, name, sources[name], found)
@@ -102,20 +104,21 @@ def predict(
     Raises:
         SomeImagesFailed: Once the other images are done.
     """
-    survey = Survey(model, images, out, [PICTURES], area, Options(**options))
-    task, format = survey.model.task.as_detector(), format or ("gpkg" if mosaic else "dota")
-    files = PredictionFiles(task, Path(out or ""), format, draw, mosaic)
-    sources = survey.sources(files.is_layer, mosaic)
-    survey.claim((format, draw, mosaic), files.files(sources))
+    with Survey(model, images, out, area, Options(**options)) as survey:
+        task, format = survey.model.task.as_detector(), format or ("gpkg" if mosaic else "dota")
+        files = PredictionFiles(task, Path(out or ""), format, draw, mosaic)
+        sources = survey.sources(files.is_layer, mosaic)
+        survey.claim((format, draw, mosaic), files.files(sources), locations_of(sources))
 
-    def finish(job: Job, found: Objects) -> Objects:
-        if survey.workspace:
-            files.write_image(survey.workspace.staged, job.name, job.source, found)
-        return files.kept(found)
+        def finish(job: Job, found: Objects, seen: object) -> Objects:
+            if survey.workspace:
+                files.write_image(survey.workspace.staged, job.name, job.source, found)
+            return files.kept(found)
 
-    found = survey.run(sources, finish, "Predicting").items()
-    result = Prediction(
-        {name: Detected(**it.columns, task=task, source=sources[name]) for name, it in found}, task
-    )
-    survey.finish(result, lambda stage: files.write_common(stage, sources, result))
+        found = survey.run(sources, finish, "Predicting").items()
+        result = Prediction(
+            {name: Detected(**it.columns, task=task, source=sources[name]) for name, it in found},
+            task,
+        )
+        survey.finish(result, lambda stage: files.write_common(stage, sources, result))
     return result

@@ -1,6 +1,7 @@
 """What `predict` and `count` share: many images, some bad, and a run that may be stopped."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -8,15 +9,16 @@ from typing import Any, TypeVar
 from rs_plugins.api.loading import PathLike, model_for, optional_path
 from rs_plugins.api.stack import require_stack
 from rs_plugins.errors import InputError
-from rs_plugins.files.outputs import Stage
+from rs_plugins.files.location import Location
+from rs_plugins.files.outputs import Stage, locked, refuse_inputs
 from rs_plugins.files.workspace import Workspace
 from rs_plugins.imagery.finding import find_images
-from rs_plugins.inference.batches import Job, ProcessGroup
+from rs_plugins.inference.batches import ProcessGroup
 from rs_plugins.inference.journal import FolderJournal
 from rs_plugins.inference.model import Model
 from rs_plugins.inference.options import Options
 from rs_plugins.inference.sources import SceneSource
-from rs_plugins.inference.sweep import sweep
+from rs_plugins.inference.sweep import Finish, sweep
 from rs_plugins.tiling.zones import Zones
 
 ImagePaths = Sequence[PathLike] | PathLike
@@ -45,7 +47,7 @@ class SomeImagesFailed(InputError):
 
     def __str__(self) -> str:
         count = f"{len(self.failures)} of {len(self.failures) + len(self.result)} images failed"
-        again = f"{count}. The same command will try only those again:"
+        again = f"{count}. The same command, without --overwrite, tries only those:"
         return "\n".join([*[again] * bool(self.result), *self.failures.values()])
 
 
@@ -58,7 +60,7 @@ def process_group(launcher: str) -> ProcessGroup:
     return join_group(launcher)
 
 
-class Survey:
+class Survey(ExitStack):
     """One call's model, images and processes, and its output folder if it has one."""
 
     def __init__(
@@ -66,21 +68,20 @@ class Survey:
         model: Model | PathLike,
         images: ImagePaths,
         out: PathLike | None,
-        own_folders: Iterable[str],
         area: PathLike | None,
         options: Options,
     ) -> None:
+        super().__init__()
         self.places = list(map(Path, [images] if isinstance(images, str | Path) else images))
         self.out = optional_path(out)
-        excluded = [self.out / each for each in own_folders] if self.out else []
-        self.paths = find_images(self.places, excluded)
+        self.paths = find_images(self.places)
         self.area = Zones(Path(area)) if area else None
         self.group, self.model = process_group(options.launcher), model_for(model, options)
         self.workspace: Workspace | None = None
         self.failures: dict[str, str] = {}
 
     def sources(self, need_place: bool, mosaic: bool) -> dict[str, SceneSource]:
-        """Those of the images that open. With ``mosaic``, sheets that touch are one source."""
+        """A source for each image that opens. With ``mosaic``, sheets that touch are one."""
         sources, opener = {}, self.model.opener
         for name, path in self.paths.items():
             try:
@@ -97,23 +98,30 @@ class Survey:
             )
         return opener.mosaics(sources) if mosaic and sources else sources
 
-    def claim(self, settings: object, files: Iterable[Path]) -> None:
-        """Refuse to replace files that are not this run's. ``settings`` tell runs apart."""
+    def claim(self, settings: object, files: Sequence[Path], inputs: Iterable[Location]) -> None:
+        """Take the output folder, and refuse to replace files that are not this run's.
+
+        ``settings`` tell runs apart, and ``inputs`` are what it reads besides the model and area.
+        """
         if self.out:
-            inputs = (
-                self.area and self.area.location.state,
-                [str(it.resolve()) for it in self.places],
+            area = self.area.location if self.area else None
+            read = [*inputs, *filter(None, [area, self.model.origin])]
+            refuse_inputs(
+                (self.out / it for it in files), (it for each in read for it in each.files)
             )
-            everything = self.model.identity, settings, inputs
+            places = [str(each.resolve()) for each in self.places]
+            everything = self.model.identity, settings, area and area.state, places
             self.workspace = Workspace(self.out, everything, self.model.options.overwrite)
-            self.workspace.claim(files, recorded=self.group.rank == 0)
-        # No process writes before all of them have checked.
+            if self.group.rank == 0:
+                self.enter_context(locked(self.out))
+                self.workspace.claim(files)
+        # No process writes before the first has checked.
         self.group.all_gather(None)
 
     def run(
         self,
         sources: Mapping[str, SceneSource],
-        finish: Callable[[Job, Any], Result],
+        finish: Finish[Result],
         title: str,
         within: Zones | None = None,
     ) -> dict[str, Result]:

@@ -95,5 +95,5 @@ def run_demo(out: Path) -> tuple[Report | CountReport | None, Path]:
     model = load_model(out / "model.pth")
     found = [model.detect(image) for image in sorted(data.glob("val/images/*"))[:6]]
     with staged(out) as scratch:
-        write_png(scratch / picture.name, contact_sheet(found))
+        write_png(scratch / picture.name, contact_sheet(found), is_result=True)
     return report, picture

@@ -23,7 +23,7 @@ from rs_plugins.cli.command import (
     share,
 )
 from rs_plugins.errors import InputError, InstallError
-from rs_plugins.files.outputs import refuse_to_replace, staged
+from rs_plugins.files.outputs import refuse_inputs, refuse_to_replace, staged
 
 _MOST_FAULTS_SHOWN = 30
 _TASK = option(
@@ -70,8 +70,9 @@ def check(args: argparse.Namespace, results: TextIO) -> None:
 
         with staged(args.draw) as scratch:
             draw_samples(found.dataset.scenes, scratch)
+            drawn = [args.draw / each.relative_to(scratch) for each in scratch.rglob("*.png")]
+            refuse_inputs(drawn, (each.image_path for each in found.dataset.scenes if each.image))
             if not args.overwrite:
-                drawn = (args.draw / each.relative_to(scratch) for each in scratch.rglob("*.png"))
                 refuse_to_replace(drawn, "Name another folder after --draw, or pass --overwrite.")
         print(f"Labels on sample images: {args.draw}", file=None if args.json else results)
 

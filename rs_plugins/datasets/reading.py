@@ -113,8 +113,7 @@ def _members(
         members["val"] = members.pop("test")
     used = {image for each in members.values() for image in each}
     for image in inventory.images if not partial else ():
-        folders = inventory.folders(image.parent)
-        if image not in used and image not in by_image and "pictures" not in folders:
+        if image not in used and image not in by_image:
             kind = "Test images" if inventory.split_of_folder(image.parent) == "test" else "Images"
             findings.leave_out(f"{kind} that nothing labels", image)
     order = ["train", "val", "trainval", "test", UNSPLIT]

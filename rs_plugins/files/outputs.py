@@ -7,7 +7,7 @@ import re
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 from rs_plugins.errors import InputError
@@ -75,3 +75,41 @@ def remove_leftovers(folder: Path) -> None:
     """Delete the scratch folders of a killed run. No other run may be writing to ``folder``."""
     for scratch in folder.glob(f"{_SCRATCH}*"):
         shutil.rmtree(scratch, ignore_errors=True)
+
+
+def refuse_inputs(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
+    """Not even ``--overwrite`` may replace a file that the run reads, under any of its names."""
+
+    def identity(path: Path) -> tuple[int, int]:
+        return (state := path.stat()).st_dev, state.st_ino
+
+    if existing := {identity(path): path for path in outputs if path.is_file()}:
+        for path in filter(Path.is_file, inputs):
+            if identity(path) in existing:
+                raise InputError(
+                    f"{existing[identity(path)]} is an input, and would be replaced by a result. "
+                    "Write the results to another folder."
+                )
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Keep other runs out of a folder. The system frees the lock if this run is killed."""
+    from filelock import FileLock, Timeout  # Slow to import, and many commands write nothing.
+
+    is_new, lock = not folder.exists(), FileLock(folder / ".lock", timeout=0)
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise InputError(
+            f"Another run is writing to {folder}. Wait for it to end, or choose another folder."
+        ) from None
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            Path(lock.lock_file).unlink()
+            if is_new:
+                folder.rmdir()  # Only if the run has left nothing in it.
+        lock.release()

@@ -10,7 +10,7 @@ from pathlib import Path
 from rs_plugins.errors import InputError
 from rs_plugins.files.outputs import digest, room_in, staged
 
-VERSION = 2
+VERSION = 3
 _UNFINISHED = ".unfinished"
 
 
@@ -40,14 +40,20 @@ class Workspace:
                 "choose another --out, or pass --overwrite."
             )
 
-    def claim(self, names: Iterable[Path], recorded: bool = True) -> None:
-        for name in names:
+    def claim(self, names: Iterable[Path]) -> None:
+        """With ``overwrite``, the journal is deleted, and the files that are there become ours."""
+        if self.overwrite:
+            shutil.rmtree(self.folder, ignore_errors=True)
+        for name in (names := list(names)):
             self._check(name)
             self._claimed.add(digest(str(name)))
         self.folder.mkdir(parents=True, exist_ok=True)
-        if recorded:
-            with room_in(self.out):
-                (self.folder / "claims").write_text("\n".join(self._claimed))
+        with room_in(self.out):
+            (self.folder / "claims").write_text("\n".join(self._claimed))
+            # If this run is stopped, the same command without --overwrite can then finish it.
+            for name in names if self.overwrite else ():
+                if (self.out / name).is_file():
+                    self._receipt(self.out / name, name).touch()
 
     def staged(self) -> AbstractContextManager[Path]:
         def announce(file: Path, name: Path) -> None:

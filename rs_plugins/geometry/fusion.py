@@ -11,6 +11,10 @@ from rs_plugins.geometry.overlap import best_matches, nms
 from rs_plugins.geometry.shapes import clockwise_corners, signed_areas
 
 FUSION_IOU = 0.5
+# Scales from 0.76 to 1.32 count as the same zoom.
+_OCTAVES_PER_ZOOM_GROUP = 0.8
+# With this many detections of a class, histogram matching moves their scores half way.
+_FEW = 25
 
 
 def box_voting(
@@ -39,24 +43,37 @@ def weighted_box_fusion(by_model: Sequence[Objects]) -> Objects:
     return replace(fused, scores=scores.mean(axis=1)).best_first()
 
 
-def fuse_views(by_scale: Sequence[Sequence[Objects]]) -> Objects:
+def fuse_views(views: Sequence[Objects], scales: Sequence[float], nms_iou: float | None) -> Objects:
     """Weighted box fusion for test-time augmentation. The first view is the unaugmented one.
 
-    An object is too large or too small for some views, so its score is the mean of the higher half
-    of their scores. It never falls below the first view's, to which the thresholds were fitted.
+    The model's thresholds were fitted to unaugmented views, so the scores must keep that scale.
+    Views at about the same zoom rank the objects together, and their scores are then matched to
+    those of the first of them. An object may be too large or too small to see at another zoom, so
+    across zooms, only the higher half of the scores counts.
     """
-    views = [view for of_scale in by_scale for view in of_scale]
-    if len(views) == 1:
-        return views[0]
-    fused, scores = _fuse(views)
-    higher_half = np.sort(scores, axis=1)[:, (len(views) - 1) // 2 :]
-    return replace(fused, scores=np.maximum(scores[:, 0], higher_half.mean(axis=1)))
+    fused, scores = _fuse(views, min(nms_iou or FUSION_IOU, FUSION_IOU))
+    groups, by_zoom = np.rint(np.log2(scales) / _OCTAVES_PER_ZOOM_GROUP), []
+    for group in dict.fromkeys(groups):
+        own = scores[:, groups == group]
+        by_zoom.append(_match_histograms(own.mean(axis=1), own[:, 0], fused.labels))
+    higher_half = np.sort(by_zoom, axis=0)[(len(by_zoom) - 1) // 2 :].mean(axis=0)
+    return replace(fused, scores=np.maximum(by_zoom[0], higher_half))
 
 
-def _fuse(parts: Sequence[Objects]) -> tuple[Objects, np.ndarray]:
+def _match_histograms(scores: np.ndarray, reference: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Histogram matching within each class. With few objects, it goes only part of the way."""
+    matched = scores.copy()
+    for label in np.unique(labels):
+        rows = np.flatnonzero(labels == label)
+        rows, count = rows[np.argsort(scores[rows])], np.count_nonzero(reference[rows])
+        matched[rows] += (np.sort(reference[rows]) - scores[rows]) * count / (count + _FEW)
+    return matched
+
+
+def _fuse(parts: Sequence[Objects], iou: float = FUSION_IOU) -> tuple[Objects, np.ndarray]:
     """The fused boxes, and a ``(boxes, parts)`` array of each part's best score for each."""
     boxes = Objects.joined(parts)
-    kept = nms(boxes.quads, boxes.scores, FUSION_IOU, boxes.labels)
+    kept = nms(boxes.quads, boxes.scores, iou, boxes.labels)
     cluster, _ = _clusters(boxes.quads, boxes.labels, kept)
     fused = _weighted_means(boxes.quads, boxes.scores, cluster, boxes.quads[kept])
     scores = np.zeros((len(kept), len(parts)))

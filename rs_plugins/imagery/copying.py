@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from rs_plugins.imagery.opening import has_header, open_file, reading
+from rs_plugins.imagery import vrt
+from rs_plugins.imagery.opening import has_header, open_file, reading, side_files
 from rs_plugins.imagery.raster import open_raster
 from rs_plugins.imagery.scene import inside_shape
 
-_SIDE_FILES = (".aux.xml", ".msk")
-_WORLD_FILES = (".tfw", ".jgw", ".pgw", ".j2w", ".wld")
 _ROWS_AT_ONCE = 256
 
 
@@ -20,21 +19,23 @@ def copy_image(
     image: Path, folder: Path, name: str, part: Callable[[int, int], Any] | None = None
 ) -> Path:
     """Side files are copied too. ``part(width, height)`` gives the only area to keep, if any."""
-    if part or image.suffix.lower() == ".vrt" or has_header(image):
+    # An ERDAS file names its own .ige, so a renamed copy of the two would not open.
+    if part or vrt.is_vrt(image) or has_header(image) or image.with_suffix(".ige").exists():
         return _as_geotiff(image, folder / f"{name}.tif", part)
     copy = folder / f"{name}{image.suffix}"
-    pairs = [(Path(f"{image}{each}"), Path(f"{copy}{each}")) for each in ("", *_SIDE_FILES)]
-    pairs += [(image.with_suffix(each), copy.with_suffix(each)) for each in _WORLD_FILES]
-    for source, target in pairs:
-        if source.exists():
-            shutil.copyfile(source, target)
+    for source in (image, *side_files(image)):
+        shutil.copyfile(source, folder / f"{name}{source.name.removeprefix(image.stem)}")
     return copy
 
 
 def _as_geotiff(image: Path, copy: Path, part: Callable[[int, int], Any] | None) -> Path:
     import rasterio
 
-    with open_raster(image) as raster, open_file(image, side_files=True) as metadata, reading(copy):
+    with (
+        open_raster(image) as raster,
+        open_file(image, with_side_files=True) as metadata,
+        reading(copy),
+    ):
         width, height, bands = raster.width, raster.height, range(1, metadata.count + 1)
         shape = part and part(width, height)
         about = dict(crs=metadata.crs, transform=metadata.transform, nodata=metadata.nodata)

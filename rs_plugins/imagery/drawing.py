@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from rs_plugins.geometry.objects import Objects
+from rs_plugins.imagery.finding import PICTURE_MARK
 
 # With more objects than this, their scores would hide them.
 _MOST_CAPTIONS = 40
@@ -81,6 +82,12 @@ def _font(size: int) -> ImageFont.FreeTypeFont:
     return ImageFont.truetype(package / "mpl-data/fonts/ttf/DejaVuSans.ttf", size)
 
 
-def write_png(path: Path, image: np.ndarray) -> None:
+def write_png(path: Path, image: np.ndarray, is_result: bool = False) -> None:
+    """A result is marked, so that it is never taken for a scene."""
+    from PIL.PngImagePlugin import PngInfo
+
     path.parent.mkdir(parents=True, exist_ok=True)
-    Image.fromarray(image).save(path, "PNG", compress_level=1)
+    tags = PngInfo()
+    if is_result:
+        tags.add_text("Software", PICTURE_MARK)
+    Image.fromarray(image).save(path, "PNG", compress_level=1, pnginfo=tags)

@@ -1,7 +1,9 @@
 """EXIF's orientation. Our coordinates are always those of the pixels as stored."""
 
 import struct
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -26,19 +28,24 @@ def _orientation_of(path: Path) -> int:
     """1 for an image that viewers show as it is stored."""
     from PIL import Image, JpegImagePlugin, PngImagePlugin, TiffImagePlugin, WebPImagePlugin
 
-    # Image.open would refuse a large image, and a PNG's own getexif would decode all of it.
-    for kind in (
-        JpegImagePlugin.JpegImageFile,
-        PngImagePlugin.PngImageFile,
-        TiffImagePlugin.TiffImageFile,
-        WebPImagePlugin.WebPImageFile,
+    # Image.open would refuse a large image, and a PNG's own getexif would decode all of it. The
+    # WebP reader takes in a whole file before it looks at it, so the first bytes choose a reader.
+    readers: dict[bytes, Any] = {
+        b"\xff\xd8": JpegImagePlugin.JpegImageFile,
+        b"\x89P": PngImagePlugin.PngImageFile,
+        b"II": TiffImagePlugin.TiffImageFile,
+        b"MM": TiffImagePlugin.TiffImageFile,
+        b"RI": WebPImagePlugin.WebPImageFile,
+    }
+    with (
+        suppress(KeyError, SyntaxError, OSError, ValueError, struct.error),
+        path.open("rb") as file,
     ):
-        try:
-            with kind(path) as image:
-                tags = getattr(image, "tag_v2", None) or Image.Image.getexif(image)
-                return tags.get(_TAG) if tags.get(_TAG) in _STEPS else 1  # type: ignore[return-value]
-        except (SyntaxError, OSError, ValueError, struct.error):
-            continue
+        reader = readers[file.read(2)]
+        file.seek(0)
+        with reader(file) as image:
+            tags = getattr(image, "tag_v2", None) or Image.Image.getexif(image)
+            return tags[_TAG] if tags[_TAG] in _STEPS else 1
     return 1
 
 

@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from rs_plugins.errors import InputError
@@ -10,6 +11,8 @@ from rs_plugins.files.listing import is_image, unique_names, visible_files
 from rs_plugins.imagery import vrt
 from rs_plugins.imagery.opening import has_header
 
+# Every picture and density map that we write has this as its Software tag.
+PICTURE_MARK = "rs-plugins result"
 _RAW_SUFFIXES = ("", ".dat", ".bin", ".raw", ".envi")
 # Labels, our own outputs, and what GDAL reads beside an image.
 _SIDE_SUFFIXES = frozenset(
@@ -21,17 +24,27 @@ _SIDE_SUFFIXES = frozenset(
 )
 
 
+def is_our_picture(path: Path) -> bool:
+    """Whether it is a picture or a density map that we wrote, by the mark in its first bytes."""
+    if path.suffix not in (".png", ".tif"):
+        return False
+    with suppress(OSError), path.open("rb") as file:
+        return PICTURE_MARK.encode() in file.read(4096)
+    return False
+
+
 def images_among(files: Sequence[Path]) -> list[Path]:
     """The images, without the sheets of any VRT among them, since it shows the same ground."""
     images = [
         path
         for path in files
-        if is_image(path) or (path.suffix.lower() in _RAW_SUFFIXES and has_header(path))
+        if (is_image(path) and not is_our_picture(path))
+        or (path.suffix.lower() in _RAW_SUFFIXES and has_header(path))
     ]
     sheets: set[Path] = set()
     for path in images:
         try:
-            sheets |= vrt.sources_of(path) if path.suffix.lower() == ".vrt" else set()
+            sheets |= vrt.sources_of(path) if vrt.is_vrt(path) else set()
         except InputError:
             continue  # It is reported when it is opened.
     return [path for path in images if not sheets or path.resolve() not in sheets]
@@ -39,12 +52,11 @@ def images_among(files: Sequence[Path]) -> list[Path]:
 
 def unread_among(files: Sequence[Path], images: Sequence[Path]) -> list[Path]:
     read = set(images)
-    return [
-        path for path in files if path not in read and path.suffix.lower() not in _SIDE_SUFFIXES
-    ]
+    others = (it for it in files if it not in read and it.suffix.lower() not in _SIDE_SUFFIXES)
+    return [path for path in others if not is_our_picture(path)]
 
 
-def find_images(places: Iterable[Path], excluding: Sequence[Path] = ()) -> dict[str, Path]:
+def find_images(places: Iterable[Path]) -> dict[str, Path]:
     """The given files and the images below the given folders, by name."""
     paths = []
     for place in places:
@@ -53,11 +65,7 @@ def find_images(places: Iterable[Path], excluding: Sequence[Path] = ()) -> dict[
         if not place.is_dir():
             paths.append(place)
             continue
-        files = [
-            path
-            for path in visible_files(place)
-            if not any(path.absolute().is_relative_to(each.absolute()) for each in excluding)
-        ]
+        files = visible_files(place)
         images = images_among(files)
         if unread := unread_among(files, images):
             kinds = Counter(path.suffix.lower() or "no suffix" for path in unread)

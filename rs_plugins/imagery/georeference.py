@@ -2,11 +2,13 @@
 
 import functools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import shapely
 
 from rs_plugins.errors import InputError
 from rs_plugins.imagery.opening import open_file
@@ -23,25 +25,40 @@ def ellipsoid() -> Any:
     return Geod(ellps="WGS84")
 
 
-@functools.lru_cache(64)
+@functools.lru_cache(256)
 def _transformer(source: str, target: str) -> Any:
     from pyproj import CRS, Transformer
+    from pyproj.exceptions import ProjError
 
-    return Transformer.from_crs(CRS(source), CRS(target), always_xy=True)
+    try:
+        return Transformer.from_crs(CRS(source), CRS(target), always_xy=True)
+    except ProjError:
+        raise InputError(f"The coordinate system {source[:60]!r} is unknown here.") from None
+
+
+@functools.lru_cache(64)
+def is_geographic(crs: str) -> bool:
+    return bool(_transformer(crs, crs).source_crs.is_geographic)
+
+
+def ground_areas(shapes: np.ndarray, to_degrees: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    """In square metres on the ellipsoid, of shapes whose edges are short."""
+    parts, owners = shapely.get_parts(shapes, return_index=True)
+    rings, of_part = shapely.get_rings(parts, return_index=True)
+    ends = shapely.get_num_coordinates(rings).cumsum()
+    outlines = np.split(to_degrees(shapely.get_coordinates(rings)), ends)[:-1]
+    areas = np.abs([ellipsoid().polygon_area_perimeter(*each.T)[0] for each in outlines])
+    # A polygon's first ring is its outline, and the others are holes.
+    signs = np.where(np.diff(of_part, prepend=-1) > 0, 1, -1)
+    return np.bincount(owners[of_part], areas * signs, len(shapes))
 
 
 def reprojected(points: np.ndarray, source: str, target: str) -> np.ndarray:
     """``(..., 2)`` points, east before north. One that the target cannot hold becomes infinite."""
-    from pyproj.exceptions import ProjError
-
     if source == target:
         return points
-    try:
-        return np.stack(
-            _transformer(source, target).transform(*points.reshape(-1, 2).T), -1
-        ).reshape(points.shape)
-    except ProjError:
-        raise InputError(f"The coordinate system {source[:60]!r} is unknown here.") from None
+    moved = _transformer(source, target).transform(*points.reshape(-1, 2).T)
+    return np.stack(moved, -1).reshape(points.shape)
 
 
 @dataclass(frozen=True)
@@ -57,6 +74,24 @@ class Georeference:
 
     def to_pixels(self, points: np.ndarray) -> np.ndarray:
         return (points - self.matrix[:, 2]) @ np.linalg.inv(self.matrix[:, :2]).T
+
+    def pixels_of(self, points: np.ndarray, crs: str) -> np.ndarray:
+        """Points of another coordinate system. Longitudes are taken on this scene's side of 180."""
+        on_map = reprojected(points, crs, self.crs)
+        if is_geographic(self.crs):
+            middle = self.outline[:, 0].mean()
+            turns = np.nan_to_num(np.rint((on_map[..., :1] - middle) / 360), posinf=0, neginf=0)
+            on_map = on_map - turns * (360, 0)
+        with np.errstate(invalid="ignore"):
+            return self.to_pixels(on_map)
+
+    def bounds_in(self, crs: str) -> np.ndarray:
+        """Of the scene. In degrees, east is past 180 if the scene crosses that line."""
+        bounds = [*self.outline.min(axis=0), *self.outline.max(axis=0)]
+        if crs != self.crs:
+            bounds = list(_transformer(self.crs, crs).transform_bounds(*bounds))
+        bounds[2] += 360 * (is_geographic(crs) and bounds[2] < bounds[0])
+        return np.array(bounds)
 
     def to_degrees(self, points: np.ndarray) -> np.ndarray:
         """Pixels as WGS 84 longitude and latitude."""
@@ -89,7 +124,7 @@ class Georeference:
 
 def read_georeference(path: Path) -> Georeference:
     """Read from the file or its side files. If there is none, the error says why."""
-    with open_file(path, side_files=True) as file:
+    with open_file(path, with_side_files=True) as file:
         return georeference_of(file, path)
 
 

@@ -1,164 +1,160 @@
-"""Georeferenced sheets that touch or overlap, as one scene."""
+"""Sheets that touch or overlap, as one scene.
+
+Each sheet is read as it would be alone, with its own bands, levels and mask, and GDAL's warper puts
+it on the mosaic's grid. Where sheets overlap, data beats fill, and then the finer sheet wins.
+"""
 
 import math
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
+from typing import Any
 
 import numpy as np
 import shapely
+from numpy.typing import ArrayLike
 
-from rs_plugins.errors import InputError
-from rs_plugins.geometry.overlap import connected_groups
-from rs_plugins.imagery.georeference import Georeference, reprojected
-from rs_plugins.imagery.pixel_reader import inspect_raster
-from rs_plugins.imagery.radiometry import Radiometry
-from rs_plugins.imagery.raster import MAX_SIDE, Raster, Window, open_raster
-from rs_plugins.imagery.scene import Pixels, RasterScene, Scene, warped
+from rs_plugins.imagery.mosaic_plan import MosaicPlan, Sheet
+from rs_plugins.imagery.raster import Window
+from rs_plugins.imagery.scene import Pixels, Scene, by_four_channels, zoomed_size
+from rs_plugins.imagery.validity import collar_in
 
-_OPEN_SHEETS, _SAMPLED_SHEETS = 32, 16
-# Sheets this many pixels apart still touch.
-_GAP = 1.5
+_OPEN_SHEETS = 32
+# What a pixel holds. Where sheets overlap, the higher wins. The fringe is the data next to fill,
+# which compression or resampling may have mixed with it.
+_NOTHING, _FILL, _FRINGE, _DATA = range(4)
 
-
-def _footprints(places: Sequence[Georeference], grid: Georeference) -> np.ndarray:
-    """In the pixels of ``grid``. One that its projection cannot hold is None."""
-    outlines = [grid.to_pixels(reprojected(place.outline, place.crs, grid.crs)) for place in places]
-    return np.array(
-        [shapely.Polygon(each) if np.isfinite(each).all() else None for each in outlines]
-    )
-
-
-def touching_groups(places: Mapping[str, Georeference]) -> list[list[str]]:
-    names, grids = list(places), {place.crs: place for place in places.values()}
-    links = [np.empty((2, 0), int)]
-    for crs, grid in grids.items():
-        shapes = _footprints(list(places.values()), grid)
-        own = np.flatnonzero([place.crs == crs for place in places.values()])
-        rows, others = shapely.STRtree(shapes).query(shapes[own], "dwithin", _GAP)
-        links.append(np.stack([own[rows], others]))
-    groups: dict[int, list[str]] = {}
-    for name, group in zip(names, connected_groups(len(names), *np.hstack(links)), strict=True):
-        groups.setdefault(group, []).append(name)
-    return list(groups.values())
-
-
-@dataclass(frozen=True)
-class Sheets:
-    paths: Sequence[Path]
-    places: Sequence[Georeference]
-    place: Georeference
-    """Of the whole, on the grid of a sheet of the usual resolution."""
-    footprints: np.ndarray
-
-    @classmethod
-    def of(cls, sheets: Mapping[Path, Georeference]) -> "Sheets":
-        places = list(sheets.values())
-        grid = sorted(places, key=lambda each: round(math.log(each.ground_resolution), 2))
-        usual = grid[(len(places) - 1) // 2]
-        bounds = shapely.total_bounds(_footprints(places, usual)).round(3)
-        low, size = np.floor(bounds[:2]), np.ceil(bounds[2:]) - np.floor(bounds[:2])
-        if size.max() > MAX_SIDE:
-            raise InputError(
-                f"The sheets that touch {next(iter(sheets))} span over {MAX_SIDE:,} pixels. "
-                "Run them in parts."
-            )
-        matrix = np.column_stack([usual.matrix[:, :2], usual.to_map(low)])
-        whole = Georeference(matrix, usual.crs, int(size[0]), int(size[1]))
-        return cls(list(sheets), places, whole, _footprints(places, whole))
+OpenSheet = Callable[[Sheet], AbstractContextManager[Scene]]
 
 
 class Mosaic(Scene):
-    """Where sheets overlap, the first that has data is seen. All share one stretch."""
-
-    def __init__(
-        self, sheets: Sheets, bands: Callable[[Raster], Sequence[int]], learnt: Radiometry | None
-    ) -> None:
-        self.sheets, self._bands, self._learnt = sheets, bands, learnt
-        self.width, self.height = sheets.place.width, sheets.place.height
-        self._tree = shapely.STRtree(sheets.footprints)
-        self._open: OrderedDict[int, tuple[RasterScene, ExitStack]] = OrderedDict()
-        self._spreads: dict[np.dtype, np.ndarray] = {}
+    def __init__(self, plan: MosaicPlan, open_sheet: OpenSheet) -> None:
+        self.plan, self._open_sheet = plan, open_sheet
+        self.width, self.height = plan.place.width, plan.place.height
+        self._tree = shapely.STRtree(plan.footprints)
+        self._open: OrderedDict[int, tuple[Scene, ExitStack]] = OrderedDict()
 
     def close(self) -> None:
         for _, files in self._open.values():
             files.close()
 
-    def _spread(self, dtype: np.dtype, own: np.ndarray) -> np.ndarray:
-        """The same whichever windows are read."""
-        if dtype not in self._spreads:
-            spreads, paths = [], self.sheets.paths
-            for path in paths[:: math.ceil(len(paths) / _SAMPLED_SHEETS)]:
-                with open_raster(path) as raster:
-                    if raster.dtype == dtype:
-                        spreads.append(inspect_raster(raster, self._bands(raster))[1])
-            self._spreads[dtype] = np.concatenate(
-                [np.array(each) for each in spreads or [own]], axis=None
-            )
-        return self._spreads[dtype]
-
-    def _sheet(self, index: int) -> RasterScene:
+    def _sheet(self, index: int) -> Scene:
         if index not in self._open:
             if len(self._open) >= _OPEN_SHEETS:
                 self._open.popitem(last=False)[1][1].close()
-            with ExitStack() as files:
-                raster = files.enter_context(open_raster(self.sheets.paths[index]))
-                reading, spread = inspect_raster(raster, self._bands(raster))
-                spread = None if spread is None else self._spread(raster.dtype, spread)
-                scene = RasterScene(raster, reading.for_model(self._learnt, spread))
-                self._open[index] = scene, files.pop_all()
-            self.is_estimated |= scene.is_estimated
+            files = ExitStack()
+            scene = files.enter_context(self._open_sheet(self.plan.sheets[index]))
+            self._open[index] = scene, files
         self._open.move_to_end(index)
         return self._open[index][0]
 
+    def pixels(self, window: Window | None = None, zoom: ArrayLike = 1.0) -> Pixels:
+        # An overview is put together at its own size, so the gaps between sheets cost nothing.
+        if np.max(zoom) < 0.25:
+            return self._composite(window or self.whole, zoomed_size(window or self.whole, zoom))
+        return super().pixels(window, zoom)
+
     def native(self, window: Window) -> Pixels:
-        left, top, right, bottom = window
-        values, valid = None, np.zeros((bottom - top, right - left), bool)
-        for index in np.sort(self._tree.query(shapely.box(*window), "intersects")).tolist():
-            bounds = np.round(self.sheets.footprints[index].bounds, 3)
-            low = np.maximum(np.floor(bounds[:2]), window[:2]).astype(int)
-            high = np.minimum(np.ceil(bounds[2:]), window[2:]).astype(int)
-            part = np.s_[low[1] - top : high[1] - top, low[0] - left : high[0] - left]
-            if (high <= low).any() or valid[part].all():
+        return self._composite(window, zoomed_size(window, 1))
+
+    def _composite(self, window: Window, size: tuple[int, int]) -> Pixels:
+        import cv2
+
+        scale = np.subtract(window[2:], window[:2]) / size
+        indices = np.sort(self._tree.query(shapely.box(*window), "intersects")).tolist()
+        held, is_own = np.zeros(size[::-1], np.uint8), np.zeros(size[::-1], bool)
+        values = np.zeros((*size[::-1], 0), np.uint8)
+        for index in indices or [0]:
+            bounds = (np.reshape(self.plan.footprints[index].bounds, (2, 2)) - window[:2]) / scale
+            low, high = np.rint(bounds).clip(0, size).astype(int)
+            part = np.s_[low[1] : high[1], low[0] : high[0]]
+            if values.size and (held[part] == _DATA).all():
                 continue
-            pixels, known = self._on_grid(index, low, high)
-            if values is None:
-                values = np.zeros((*valid.shape, pixels.shape[2]), pixels.dtype)
+            pixels, quality = self._warped(index, window[:2] + low * scale, high - low, scale)
+            if not values.size:
+                values = np.zeros((*held.shape, pixels.shape[2]), pixels.dtype)
             values = values.astype(np.result_type(values, pixels), copy=False)
-            fresh = ~valid[part] if known is None else known & ~valid[part]
-            np.copyto(values[part], pixels, where=True if fresh.all() else fresh[..., None])
-            valid[part] |= fresh
-        if values is None:
-            like = self._sheet(0).native((0, 0, 1, 1)).values
-            values = np.zeros((*valid.shape, like.shape[2]), like.dtype)
-        return Pixels(values, valid)
+            better = quality > held[part]
+            np.copyto(values[part], pixels, where=True if better.all() else better[..., None])
+            np.copyto(held[part], quality, where=better)
+            is_own[part][better] = self.plan.is_own[index]
+        if len(indices) > 1 and not (is_data := held >= _FRINGE).all():
+            # Rounded corners can leave a line of a pixel or two between sheets, through objects.
+            kernel = np.ones((3, 3), np.uint8)
+            is_gap = cv2.morphologyEx(is_data.view(np.uint8), cv2.MORPH_CLOSE, kernel) > is_data
+            if is_gap.any():
+                grown = by_four_channels(
+                    values * is_data[..., None], lambda each: cv2.dilate(each, kernel)
+                )
+                values[is_gap] = grown[is_gap]
+                is_own |= is_gap & (cv2.dilate(is_own.view(np.uint8), kernel) > 0)
+        return Pixels(values, is_own)
 
-    def _on_grid(self, index: int, low: np.ndarray, high: np.ndarray) -> Pixels:
-        scene, place, whole = self._sheet(index), self.sheets.places[index], self.sheets.place
-        own = np.array([(0, 0), (1, 0), (1, 1), (0, 1)]) * (high - low)
-        theirs = place.to_pixels(reprojected(whole.to_map(own + low), whole.crs, place.crs))
-        corner = theirs[0].round()
-        if np.abs(theirs - corner - own).max() < 0.02:
-            return scene.native([*corner.astype(int), *(corner + own[2]).astype(int)])
-        # Within a window, a change of projection is as good as affine.
-        first = (theirs.min(axis=0) - 1).clip(0, (scene.width - 1, scene.height - 1)).astype(int)
-        last = (theirs.max(axis=0) + 2).clip(first + 1, (scene.width, scene.height)).astype(int)
-        zoom = min(1, place.ground_resolution / whole.ground_resolution)
-        values, known = scene.pixels([*first, *last], zoom if zoom < 0.7 else 1)
-        theirs = (theirs - first) * values.shape[1::-1] / (last - first)
-        matrix = np.linalg.lstsq(np.column_stack([theirs, np.ones(4)]), own, rcond=None)[0].T
-        known = np.ones(values.shape[:2], bool) if known is None else known
-        seen = warped((known * np.uint8(255))[..., None], matrix, high - low, 0)[..., 0]
-        return Pixels(warped(values, matrix, high - low), seen > 100)
+    def _warped(
+        self, index: int, corner: np.ndarray, size: np.ndarray, scale: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """A sheet on part of the grid, and what each pixel holds."""
+        import cv2
+
+        scene, place, grid = self._sheet(index), self.plan.sheets[index].place, self.plan.place
+        if not size.all():
+            return scene.native((0, 0, 1, 1)).values, np.zeros((1, 1), np.uint8)
+        # A lattice of points on our grid, and the same points in the sheet's pixels.
+        ours = np.stack(np.meshgrid(*np.linspace(0, size, 5).T), -1).reshape(-1, 2)
+        theirs = place.pixels_of(grid.to_map(corner + ours * scale), grid.crs)
+        shift, limits = np.rint(theirs - ours).mean(axis=0).round(), (scene.width, scene.height)
+        # A sheet that is only shifted is copied to the nearest pixel, since resampling would blur.
+        is_copied = bool(np.ptp(theirs - ours, axis=0).max() < 0.1)
+        # A far finer sheet is shrunk as it is read, so that memory follows the size of the result.
+        zoom = min(1.0, 1.5 * math.hypot(*size) / math.dist(theirs[0], theirs[-1]))
+        if is_copied:
+            first, last = shift, shift + size
+        else:
+            # Lanczos reads three pixels to each side.
+            first, last = theirs.min(axis=0) - 3 / zoom, theirs.max(axis=0) + 3 / zoom + 1
+        first = first.clip(0, np.subtract(limits, 1)).astype(int)
+        last = last.clip(first + 1, limits).astype(int)
+        values, valid = scene.pixels([*first.tolist(), *last.tolist()], zoom)
+        self.is_estimated |= scene.is_estimated
+        quality = np.full(values.shape[:2], _DATA, np.uint8)
+        if len(self.plan.sheets) > 1 and (collar := collar_in(values)).any():
+            quality[cv2.dilate(collar.view(np.uint8), np.ones((5, 5), np.uint8)) > 0] = _FRINGE
+            quality[collar] = _FILL
+        quality *= True if valid is None else valid
+        if is_copied and (last - first == size).all():
+            return values, quality
+        steps = (last - first) / values.shape[1::-1]
+        source = np.column_stack([place.matrix[:, :2] * steps, place.to_map(first)])
+        target = np.column_stack([grid.matrix[:, :2] * scale, grid.to_map(corner)])
+        return _reprojected(
+            values, quality, (source, place.crs), (target, grid.crs), size, is_copied
+        )
 
 
-@contextmanager
-def open_mosaic(
-    sheets: Sheets, bands: Callable[[Raster], Sequence[int]], learnt: Radiometry | None
-) -> Iterator[Mosaic]:
-    try:
-        yield (mosaic := Mosaic(sheets, bands, learnt))
-    finally:
-        mosaic.close()
+def _reprojected(
+    values: np.ndarray,
+    quality: np.ndarray,
+    source: tuple[np.ndarray, str],
+    target: tuple[np.ndarray, str],
+    size: np.ndarray,
+    nearest: bool,
+) -> tuple[np.ndarray, np.ndarray]:
+    """By GDAL's warper. ``source`` and ``target`` are a matrix and a coordinate system."""
+    from rasterio import Affine
+    from rasterio.warp import Resampling, reproject
+
+    def warped(bands: np.ndarray, method: Resampling, **options: Any) -> np.ndarray:
+        out = np.zeros((len(bands), size[1], size[0]), bands.dtype)
+        grids = dict(src_transform=Affine(*source[0].ravel()), src_crs=source[1])
+        grids |= dict(dst_transform=Affine(*target[0].ravel()), dst_crs=target[1])
+        return reproject(bands, out, resampling=method, **grids, **options)[0]
+
+    # No-data is left out of the interpolation, where it would darken the pixels beside it.
+    bands = np.where(quality > 0, np.moveaxis(values, 2, 0), np.float32("nan"))
+    method = Resampling.nearest if nearest else Resampling.lanczos
+    moved = warped(bands, method, src_nodata=np.nan, dst_nodata=np.nan)
+    quality = warped(quality[None], Resampling.nearest)[0] * np.isfinite(moved[0])
+    moved = np.moveaxis(np.nan_to_num(moved), 0, 2)
+    if values.dtype == np.uint8:
+        moved = np.rint(moved).clip(0, 255).astype(np.uint8)
+    return moved, quality

@@ -1,8 +1,10 @@
 """An image's numbers as they are stored: a file, a user's open dataset, or an array."""
 
-from collections.abc import Iterator, Sequence
+import tempfile
+import weakref
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +12,7 @@ import numpy as np
 
 from rs_plugins.errors import InputError
 from rs_plugins.imagery.bands import BandLayout, band_name
-from rs_plugins.imagery.opening import beside, has_own_mask, open_file, reading
+from rs_plugins.imagery.opening import CACHE_BYTES, beside, has_own_mask, open_file, reading
 
 MAX_SIDE = 500_000
 # A scene too large to sample whole is sampled by a grid of patches.
@@ -96,12 +98,48 @@ class ArrayRaster(Raster):
         return ~np.logical_and.reduce(hidden)
 
 
+Read = Callable[[Window], np.ndarray]
+
+
+class StripCache:
+    """Decoded rows in temporary files, so that a row of tiles decodes each of them once."""
+
+    ROWS = 64
+
+    def __init__(self, read: Read, width: int, height: int) -> None:
+        self._read, self.width, self.height = read, width, height
+        self._strips: dict[int, Callable[[], np.ndarray]] = {}
+        self._left = 0
+
+    def _strip(self, top: int) -> np.ndarray:
+        if top not in self._strips:
+            values = self._read((0, top, self.width, min(top + self.ROWS, self.height)))
+            file = tempfile.TemporaryFile()  # noqa: SIM115
+            # Mapped afresh for each read, so that the strips do not stay in this process's memory.
+            opener = partial(np.memmap, file, values.dtype, "r", 0, values.shape)
+            weakref.finalize(opener, file.close)
+            file.write(np.ascontiguousarray(values).data)
+            file.flush()
+            self._strips[top] = opener
+        return self._strips[top]()
+
+    def read(self, window: Window) -> np.ndarray:
+        left, top, right, bottom = map(int, window)
+        if left < self._left:
+            # A new row of tiles has begun, so the rows above it are done with.
+            self._strips = {at: it for at, it in self._strips.items() if at + self.ROWS > top}
+        self._left, starts = left, range(top - top % self.ROWS, bottom, self.ROWS)
+        parts = (self._strip(at)[:, max(top - at, 0) : bottom - at, left:right] for at in starts)
+        return np.concatenate([np.array(each) for each in parts], axis=1)
+
+
 class GdalRaster(Raster):
     """``metadata`` is the same file opened with its ``.aux.xml``. ``side_mask`` is its ``.msk``."""
 
     def __init__(
         self, file: Any, path: Path | None, metadata: Any = None, side_mask: Any = None
     ) -> None:
+        self.strips: dict[object, StripCache] = {}
         self.file, self.path, self.name = file, path, path or file.name
         self.width, self.height, self._side_mask = file.width, file.height, side_mask
         if max(self.width, self.height) > MAX_SIDE:
@@ -131,7 +169,7 @@ class GdalRaster(Raster):
 
     def _reading(self) -> Any:
         # A user's own dataset is read under the user's own settings.
-        return reading(self.name) if self.path else nullcontext()
+        return reading(self.name, self.file.driver == "VRT") if self.path else nullcontext()
 
     @property
     def is_tiled(self) -> bool:
@@ -139,15 +177,30 @@ class GdalRaster(Raster):
         return self.file.driver == "GTiff" and max(self.file.block_shapes[0]) <= 1024 < self.width
 
     def values(self, bands: Sequence[int], window: Window) -> np.ndarray:
-        with self._reading():
-            values = self.file.read(list(bands), window=_ranges(window))
-        return np.abs(values) if np.iscomplexobj(values) else values
+        def read(part: Window) -> np.ndarray:
+            with self._reading():
+                values = self.file.read(list(bands), window=_ranges(part))
+            return np.abs(values) if np.iscomplexobj(values) else values
+
+        return self._through_strips(tuple(bands), read, window)
 
     def mask(self, window: Window) -> np.ndarray:
-        with self._reading():
-            if self._side_mask:
-                return self._side_mask.read(window=_ranges(window)).any(axis=0)
-            return self.file.read_masks(1, window=_ranges(window)) > 0
+        def read(part: Window) -> np.ndarray:
+            with self._reading():
+                if self._side_mask:
+                    return self._side_mask.read(window=_ranges(part)).any(axis=0, keepdims=True)
+                return self.file.read_masks([1], window=_ranges(part)) > 0
+
+        return self._through_strips("mask", read, window)[0]
+
+    def _through_strips(self, key: object, read: Read, window: Window) -> np.ndarray:
+        """A striped file is decoded by whole rows. If GDAL cannot cache a window's, we do."""
+        left, top, right, bottom = window
+        row_bytes = self.width * self.file.count * self.dtype.itemsize
+        is_striped = self.file.block_shapes[0][1] >= self.width > 2 * (right - left)
+        if is_striped and row_bytes * (bottom - top) > CACHE_BYTES // 2:
+            self.strips.setdefault(key, StripCache(read, self.width, self.height))
+        return self.strips[key].read(window) if key in self.strips else read(window)
 
 
 def _ranges(window: Window) -> tuple[tuple[int, int], ...]:
@@ -160,10 +213,12 @@ def open_raster(path: Path) -> Iterator[GdalRaster]:
     with ExitStack() as files:
         file, metadata, mask = files.enter_context(open_file(path)), None, None
         if beside(path, ".aux.xml"):
-            metadata = files.enter_context(open_file(path, side_files=True))
+            metadata = files.enter_context(open_file(path, with_side_files=True))
         if side_file := beside(path, ".msk", ".MSK"):
             mask = files.enter_context(open_file(side_file))
-        yield GdalRaster(file, path, metadata, mask)
+        raster = GdalRaster(file, path, metadata, mask)
+        files.callback(raster.strips.clear)
+        yield raster
 
 
 def raster_of(image: Any) -> Raster:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import shapely
 from numpy.typing import ArrayLike
 
 from rs_plugins.imagery.bands import Bands, Choice
@@ -15,6 +16,10 @@ from rs_plugins.imagery.radiometry import Radiometry
 from rs_plugins.imagery.raster import Raster, Window, open_raster
 
 _STRIP_PIXELS = 1 << 23
+# Averaging two pixels blurs by a variance of 1/16 of the new pixel, and half of that undoes it.
+_SHARPENING = 0.03
+# Below this, cubic interpolation would skip pixels.
+_LEAST_CUBIC_FACTOR = 0.6
 
 
 class Pixels(NamedTuple):
@@ -24,7 +29,7 @@ class Pixels(NamedTuple):
     """``(H, W)`` flags, or None if all of it is."""
 
 
-def _by_four_channels(pixels: np.ndarray, change: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+def by_four_channels(pixels: np.ndarray, change: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
     """Apply an OpenCV function to any number of channels. It takes four at most."""
     if pixels.ndim == 2:
         return change(pixels)
@@ -32,15 +37,28 @@ def _by_four_channels(pixels: np.ndarray, change: Callable[[np.ndarray], np.ndar
     return np.atleast_3d(parts[0]) if len(parts) == 1 else np.dstack(parts)
 
 
-def resized(pixels: np.ndarray, size: Sequence[int]) -> np.ndarray:
+def resized(pixels: np.ndarray, size: Sequence[int], cubic: bool = False) -> np.ndarray:
     """Resize to ``(width, height)``. Bilinear is quicker, but skips pixels below half size."""
     if tuple(size) == pixels.shape[1::-1]:
         return pixels
     import cv2  # Here, so that `check` and `score` run without it.
 
     skips = 4 * size[0] * size[1] < pixels.shape[0] * pixels.shape[1]
-    method = cv2.INTER_AREA if skips else cv2.INTER_LINEAR
-    return _by_four_channels(pixels, lambda part: cv2.resize(part, size, interpolation=method))
+    method = cv2.INTER_AREA if skips else cv2.INTER_CUBIC if cubic else cv2.INTER_LINEAR
+    return by_four_channels(pixels, lambda part: cv2.resize(part, size, interpolation=method))
+
+
+def resized_mask(mask: np.ndarray, size: Sequence[int]) -> np.ndarray:
+    return resized(mask * np.uint8(255), size) > 127
+
+
+def _sharpened(pixels: np.ndarray) -> np.ndarray:
+    """Restore the fine detail that shrinking has averaged away, by subtracting a Laplacian."""
+    import cv2
+
+    kernel = np.array([[0, -1, 0], [-1, 4, -1], [0, -1, 0]]) * _SHARPENING
+    kernel[1, 1] += 1
+    return by_four_channels(pixels, lambda part: cv2.filter2D(part, -1, kernel))
 
 
 def warped(
@@ -54,7 +72,7 @@ def warped(
     mode = cv2.BORDER_REPLICATE if outside is None else cv2.BORDER_CONSTANT
     colour = np.resize(0 if outside is None else outside, 4).tolist()
     shape = int(size[0]), int(size[1])
-    return _by_four_channels(
+    return by_four_channels(
         pixels, lambda part: cv2.warpAffine(part, warp, shape, borderMode=mode, borderValue=colour)
     )
 
@@ -92,8 +110,25 @@ class Scene:
             parts.append(resized(values, (width, last - first)))
             if known is not None and not known.all():
                 valid = np.ones((height, width), bool) if valid is None else valid
-                valid[first:last] = resized(known * np.uint8(255), (width, last - first)) > 127
+                valid[first:last] = resized_mask(known, (width, last - first))
         return Pixels(parts[0] if strips == 1 else np.concatenate(parts), valid)
+
+    def resampled(self, window: Window, zoom: Sequence[float], factor: float) -> Pixels:
+        """As :meth:`pixels`, but first brought by ``factor`` to a model's training resolution.
+
+        A model's count rises and falls with sharpness. Going straight to ``zoom`` would leave a
+        finer scene sharper than the training images were, and a bilinear first step would blur it.
+        """
+        if factor == 1:
+            return self.pixels(window, zoom)
+        if factor < _LEAST_CUBIC_FACTOR:
+            values, valid = self.pixels(window, factor)
+            values = _sharpened(values)
+        else:
+            values, valid = self.pixels(window)
+            values = resized(values, zoomed_size(window, factor), cubic=True)
+        size = zoomed_size(window, zoom)
+        return Pixels(resized(values, size), None if valid is None else resized_mask(valid, size))
 
     def picture(self, window: Window | None = None, zoom: ArrayLike = 1.0) -> np.ndarray:
         """8-bit RGB, of the first three channels."""
@@ -113,8 +148,8 @@ class RasterScene(Scene):
     def for_model(
         cls, raster: Raster, bands: Sequence[int], learnt: Radiometry | None = None
     ) -> "RasterScene":
-        reading, quantiles = inspect_raster(raster, bands)
-        return cls(raster, reading.for_model(learnt, quantiles))
+        reading, sample = inspect_raster(raster, bands)
+        return cls(raster, reading.for_model(learnt, sample))
 
     def native(self, window: Window) -> Pixels:
         return Pixels(*self.reading.pixels(self.raster, window))
@@ -155,3 +190,13 @@ def read_image(path: Path) -> np.ndarray:
     """The whole image, as 8-bit RGB. The commands never need that, and read by windows."""
     with open_scene(path) as scene:
         return scene.picture()
+
+
+def shape_of_mask(mask: np.ndarray, window: Window) -> Any:
+    """A shapely shape of the true cells of a mask that is stretched over a window."""
+    from rasterio import Affine, features
+
+    across, down = np.subtract(window[2:], window[:2]) / mask.shape[::-1]
+    grid = Affine(across, 0, window[0], 0, down, window[1])
+    parts = features.shapes(mask.view(np.uint8), mask, transform=grid)
+    return shapely.union_all([shapely.geometry.shape(each) for each, _ in parts])

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from rs_plugins.errors import InputError
+from rs_plugins.files.location import Location
 from rs_plugins.files.outputs import digest
 from rs_plugins.imagery.pixel_reader import PixelReader
 from rs_plugins.imagery.raster import GdalRaster, Window, open_raster
@@ -39,11 +40,10 @@ class CopiedScene(Scene):
         return Pixels(np.array(self.values[top:bottom, left:right]), None)
 
 
-def copy_of(path: Path, reading: PixelReader) -> Path:
+def copy_of(location: Location, reading: PixelReader) -> Path:
     """The copy's name holds the sizes and times of the source, so a changed file gets a new one."""
-    files = filter(Path.exists, (Path(f"{path}{each}") for each in ("", ".aux.xml", ".msk")))
-    states = [(each.st_size, each.st_mtime_ns, each.st_ctime_ns) for each in map(os.stat, files)]
-    source, version = digest(path.resolve(), reading), digest(CACHE_VERSION, states)
+    path, state = location.path, location.state
+    source, version = digest(path.resolve(), reading), digest(CACHE_VERSION, state)
     copy = cache_folder() / source / f"{version}.npy"
     if not copy.exists():
         with open_raster(path) as raster:

@@ -1,5 +1,7 @@
 """Telling fill and transparency from data, where a file does not say."""
 
+from functools import reduce
+
 import numpy as np
 
 # Fill runs along the border for this many pixels, or a quarter of a small scene's side.
@@ -50,5 +52,30 @@ def fill_in(values: np.ndarray, fills: tuple[float, ...], on_border: np.ndarray)
     edges = patches[:, 0], patches[0], patches[:, -1], patches[-1]
     for edge, outermost in zip(edges, on_border, strict=True):
         is_fill[edge] |= outermost | large[edge]
+    is_fill[0] = False
+    return is_fill[patches]
+
+
+def collar_in(pixels: np.ndarray) -> np.ndarray:
+    """``(H, W)``: the black or white fill in an 8-bit image.
+
+    Fill is a patch that is large or reaches the image's edge, and is mostly pure black or white.
+    The rest of the patch is the fringe that JPEG or resampling gives it.
+    """
+    import cv2
+
+    if pixels.dtype != np.uint8:
+        # In deep data, `fill_in` has found the fill. What is left past black or white is ground.
+        return np.zeros(pixels.shape[:2], bool)
+    channels = list(np.moveaxis(pixels, 2, 0))
+    distance = np.minimum(reduce(np.maximum, channels), abs(255 - reduce(np.minimum, channels)))
+    if not (is_pure := distance <= 1).any():
+        return is_pure
+    count, patches, stats, _ = cv2.connectedComponentsWithStats((distance <= 12).view(np.uint8))
+    areas = stats[:, cv2.CC_STAT_AREA]
+    is_fill = areas >= _LEAST_AREA
+    for edge in (patches[0], patches[-1], patches[:, 0], patches[:, -1]):
+        is_fill[edge] |= np.bincount(edge, minlength=count)[edge] >= min(_LEAST_RUN, len(edge) // 4)
+    is_fill &= 2 * np.bincount(patches[is_pure], minlength=count) > areas
     is_fill[0] = False
     return is_fill[patches]

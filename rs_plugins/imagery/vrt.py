@@ -1,8 +1,9 @@
-"""Checking that a VRT is made of local image files, and nothing else."""
+"""Reading a VRT's sheets, and checking that it is made of local image files and nothing else."""
 
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 from xml.etree.ElementTree import Element, tostring
 
 from rs_plugins.errors import InputError
@@ -11,11 +12,54 @@ from rs_plugins.files.text import read_xml
 MAX_DEPTH = 4
 _SOURCES = ("sourcefilename", "sourcedataset")
 _KINDS = ("vrtsourcedrasterband", "vrtwarpeddataset", "vrtwarpedrasterband")
+_PLAIN_PARTS = {"SourceFilename", "SourceBand", "SourceProperties", "SrcRect", "DstRect"}
+_PLAIN_PARTS |= {"NODATA", "UseMaskBand"}
 # GDAL takes an attribute for an element of the same name, in any letter case.
 _UNSAFE = re.compile(
     r"pixelfunction.*|openoptions|overview|.*dataset|.*filename|.*path|.*array.*|.*grids?|"
-    r"(geoloc|rpc)transformer|options"
+    r"(geoloc|rpc)transformer"
 )
+# The settings of a reprojection that are only numbers and flags. Others can name grid files.
+_SAFE_OPTIONS = ("area_of_interest", "center_long", "allow_ballpark", "only_best")
+
+
+def is_vrt(path: Path) -> bool:
+    return path.suffix.lower() == ".vrt"
+
+
+class Placement(NamedTuple):
+    """Where a VRT puts one sheet."""
+
+    path: Path
+    source: tuple[float, ...]
+    """The left, top, width and height of the part of the sheet that is used."""
+    target: tuple[float, ...]
+    no_data: str | None
+
+
+def placements(path: Path) -> list[Placement] | None:
+    """The sheets of a VRT that only lays them side by side, the topmost first.
+
+    None for a VRT that does more, such as warping, scaling values or stacking bands.
+    """
+    root, by_band = read_xml(path), []
+    files = dict(_sources(root, path))
+    for number, band in enumerate(root.iterfind("VRTRasterBand"), start=1):
+        by_band.append(list[Placement]())
+        for source in (each for each in band if each.tag.endswith("Source")):
+            name, *rects = (source.find(tag) for tag in ("SourceFilename", "SrcRect", "DstRect"))
+            is_plain = {each.tag for each in source} <= _PLAIN_PARTS and None not in rects
+            if name is None or not is_plain or source.findtext("SourceBand") != str(number):
+                return None
+            keys = "xOff", "yOff", "xSize", "ySize"
+            old, new = (
+                tuple(float(it.get(key, 0)) for key in keys) for it in rects if it is not None
+            )
+            by_band[-1].append(Placement(files[name], old, new, source.findtext("NODATA")))
+    is_same = by_band and all(each == by_band[0] for each in by_band)
+    if not is_same or set(files.values()) != {each.path for each in by_band[0]}:
+        return None
+    return by_band[0][::-1] or None
 
 
 def _sources(root: Element, path: Path) -> Iterator[tuple[Element, Path]]:
@@ -49,13 +93,15 @@ def checked(path: Path, check_image: Callable[[Path], object], depth: int) -> st
         for name in (*own, *given):
             if _UNSAFE.fullmatch(name) or kind not in _KINDS or own == ("subclass",):
                 raise refusal(f"uses <{element.tag[:40]}> in a way that could read other sources")
+        if own == ("option",) and given.get("key", _SAFE_OPTIONS[0]) not in _SAFE_OPTIONS:
+            raise refusal(f"sets {given['key'][:40]} in a way that could read other sources")
         if "srs" in element.tag.lower() and "://" in (element.text or ""):
             raise refusal("names its coordinate system by an address")
     seen = set()
     for element, source in _sources(root, path):
         if str(source).startswith("/vsi") or not source.is_file():
             raise refusal(f"names {str(source)[:200]}, which is not a file here")
-        if source not in seen and source.suffix.lower() != ".vrt":
+        if source not in seen and not is_vrt(source):
             # GDAL opens a source with any driver, and some go by a word in the first bytes.
             with source.open("rb") as file:
                 if re.search(rb"<(VRT|GDAL|WMS|WCS|Tile|Capab)", file.read(1024).split(b"\0")[0]):

@@ -11,10 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rs_plugins.errors import InputError
+from rs_plugins.imagery.validity import collar_in
 from rs_plugins.inference.sources import SceneSource
 from rs_plugins.tiling.plan import Step, TilePlan
 
 _BATCHES_AHEAD = 2
+_MASK_SIDE = 256
 
 
 class ProcessGroup:
@@ -36,6 +38,8 @@ class Job:
     plan: TilePlan
     key: str
     """Names the scene in the journal. It changes with the pixels and with the tiles."""
+    resampling: float
+    """The factor that brings the scene to the resolution of the training images."""
 
 
 class Tile(NamedTuple):
@@ -45,6 +49,8 @@ class Tile(NamedTuple):
     """Turned and flipped for the step's view. None if the tile is all no-data."""
     shape: Sequence[int]
     valid: np.ndarray | None
+    unseen: np.ndarray
+    """A coarse mask of the tile's no-data and fill. It is empty if there is none."""
 
 
 class Failure(NamedTuple):
@@ -56,17 +62,29 @@ def error_naming(error: InputError, label: object) -> str:
     return str(error) if str(label) in str(error) else f"{label}: {error}"
 
 
+def _unseen(values: np.ndarray, valid: np.ndarray | None) -> np.ndarray:
+    step = max(1, max(values.shape[:2]) // _MASK_SIDE)
+    coarse = (
+        np.s_[step // 2 :: step, step // 2 :: step] if min(values.shape[:2]) > step else np.s_[:]
+    )
+    unseen = collar_in(values[coarse]) | (False if valid is None else ~valid[coarse])
+    return unseen[:1, :1] if unseen.all() else unseen if unseen.any() else unseen[:0, :0]
+
+
 def _tiles(job: Job, steps: Sequence[Step], estimated: list[object]) -> Iterator[Tile]:
     blank = 0
     with job.source.open() as scene:
         for (number, window), views in itertools.groupby(steps, lambda step: step[:2]):
             grid = job.plan.grids[number]
-            values, valid = scene.pixels(grid.windows[window].tolist(), grid.zoom)
+            values, valid = scene.resampled(
+                grid.windows[window].tolist(), grid.zoom, job.resampling
+            )
             is_blank = valid is not None and not valid.any()
+            unseen = _unseen(values, valid)
             for step in views:
                 blank += is_blank
                 shown = None if is_blank else grid.views[step.view].of(values)
-                yield Tile(job, step, shown, values.shape, valid)
+                yield Tile(job, step, shown, values.shape, valid, unseen)
         if scene.is_estimated:
             estimated.append(job.source.label)
     if blank == sum(len(grid.windows) * len(grid.views) for grid in job.plan.grids):

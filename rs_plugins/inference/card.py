@@ -59,6 +59,13 @@ class ModelCard:
     def thresholds(self) -> dict[str, float]:
         return {name: self.score_thresholds.get(name, DEFAULT_THRESHOLD) for name in self.classes}
 
+    @property
+    def nms_iou(self) -> float | None:
+        """The threshold of the network's final NMS. None if it has none, or a soft one."""
+        settings = self.model.get("test_cfg") or {}
+        nms = (settings.get("rcnn") or settings).get("nms") or {}
+        return None if nms.get("type") == "soft_nms" else nms.get("iou_threshold")
+
     def as_data(self) -> dict[str, Any]:
         """The card in built-in types, as it is stored."""
         data = {**vars(self), "preprocessing": asdict(self.preprocessing)}

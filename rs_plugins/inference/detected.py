@@ -64,8 +64,6 @@ def geodataframe(by_image: Mapping[str, Detected]) -> Any:
 
     parts = [(each.shown, each.source.placed()) for each in by_image.values()]
     classes = next(iter(by_image.values())).task.card.classes
-    shapes, columns = layers.on_map(parts, classes)
+    shapes, columns, crs = layers.on_map(parts, classes)
     images = np.repeat(list(by_image), [len(objects) for objects, _ in parts])
-    return geopandas.GeoDataFrame(
-        dict(image=images, **columns), geometry=shapes, crs=parts[0][1].crs
-    )
+    return geopandas.GeoDataFrame(dict(image=images, **columns), geometry=shapes, crs=crs)

@@ -1,16 +1,17 @@
 """What a model is run on: a file, an array, an open dataset, or sheets that make one scene."""
 
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from rs_plugins.errors import InputError
 from rs_plugins.files.location import Location
 from rs_plugins.formats.labels.dota import noted_resolution
-from rs_plugins.imagery import mosaic
+from rs_plugins.imagery import vrt
 from rs_plugins.imagery.bands import Choice
 from rs_plugins.imagery.georeference import (
     Georeference,
@@ -18,8 +19,11 @@ from rs_plugins.imagery.georeference import (
     georeference_of,
     read_georeference,
 )
+from rs_plugins.imagery.mosaic import Mosaic
+from rs_plugins.imagery.mosaic_plan import MosaicPlan, Sheet, plan_mosaics, touching_groups
 from rs_plugins.imagery.opening import locate
-from rs_plugins.imagery.raster import ArrayRaster, GdalRaster, Raster, open_raster, raster_of
+from rs_plugins.imagery.pixel_reader import band_numbers
+from rs_plugins.imagery.raster import GdalRaster, Raster, open_raster, raster_of
 from rs_plugins.imagery.scene import RasterScene, Scene
 from rs_plugins.tiling.preprocessing import Preprocessing
 from rs_plugins.tiling.regions import Region
@@ -60,10 +64,8 @@ class SceneSource(ABC):
 
 
 class FileSource(SceneSource):
-    @contextmanager
-    def open(self) -> Iterator[Scene]:
-        with open_raster(self.locations[0].path) as raster:
-            yield self.opener.scene(raster)
+    def open(self) -> AbstractContextManager[Scene]:
+        return self.opener.open_file(self.locations[0].path)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,11 +86,10 @@ class MemorySource(SceneSource):
 
 @dataclass(frozen=True, kw_only=True)
 class MosaicSource(SceneSource):
-    sheets: mosaic.Sheets
+    plan: MosaicPlan
 
     def open(self) -> AbstractContextManager[Scene]:
-        opener = self.opener
-        return mosaic.open_mosaic(self.sheets, opener.band_numbers, opener.preprocessing.levels)
+        return closing(Mosaic(self.plan, lambda sheet: self.opener.open_file(sheet.path)))
 
 
 @dataclass(frozen=True)
@@ -99,15 +100,25 @@ class SourceOpener:
     bands: Choice | None = None
     gsd: float | None = None
 
-    def band_numbers(self, raster: Raster) -> list[int]:
-        learnt, count = self.preprocessing.band_choice, len(raster.layout.tagged)
-        # An array does not name its bands, so one with as many as the model reads is in its order.
-        if isinstance(raster, ArrayRaster) and count == learnt.channels and not self.bands:
-            return list(range(1, count + 1))
-        return learnt.chosen(raster.layout, self.bands)
+    def _bands(self, raster: Raster) -> list[int]:
+        return band_numbers(raster, self.preprocessing.band_choice, self.bands)
 
     def scene(self, raster: Raster) -> RasterScene:
-        return RasterScene.for_model(raster, self.band_numbers(raster), self.preprocessing.levels)
+        return RasterScene.for_model(raster, self._bands(raster), self.preprocessing.levels)
+
+    @contextmanager
+    def open_file(self, path: Path, no_data: float | None = None) -> Iterator[Scene]:
+        """``no_data`` is a value that a VRT declares for this file."""
+        with open_raster(path) as raster:
+            if no_data is not None:
+                raster.no_data = [no_data] * len(raster.no_data)
+            if (plan := MosaicPlan.of_vrt(path) if vrt.is_vrt(path) else None) is None:
+                yield self.scene(raster)
+                return
+            # GDAL would give all the sheets one stretch, and pass over their masks.
+            sheets = replace(self, bands=self._bands(raster))
+            with closing(Mosaic(plan, lambda it: sheets.open_file(it.path, it.no_data))) as mosaic:
+                yield mosaic
 
     def _fields(
         self, size: tuple[int, int], place: Georeference | None, noted: float | None = None
@@ -119,9 +130,10 @@ class SourceOpener:
     def file(self, path: Path, resolution: float | None = None) -> SceneSource:
         """``resolution`` is the one that its labels state."""
         with open_raster(path) as raster:
-            self.band_numbers(raster)  # Refuses bands that do not suit the model.
+            self._bands(raster)  # Refuses bands that do not suit the model.
+        place = find_georeference(path)
         noted = resolution or noted_resolution(path)
-        fields = self._fields((raster.width, raster.height), find_georeference(path), noted)
+        fields = self._fields((raster.width, raster.height), place, noted)
         return FileSource(label=path, locations=(locate(path),), **fields)
 
     def anything(self, image: Any) -> SceneSource:
@@ -136,23 +148,37 @@ class SourceOpener:
         return MemorySource(label=raster.name, image=image, **fields)
 
     def mosaics(self, sheets: Mapping[str, SceneSource]) -> dict[str, SceneSource]:
-        """One source for each group of touching sheets. A lone sheet stays as it is."""
-        groups = mosaic.touching_groups({name: each.placed() for name, each in sheets.items()})
-        joined = {names[0]: sheets[names[0]] for names in groups if len(names) == 1}
-        several = [names for names in groups if len(names) > 1]
-        for number, names in enumerate(several, start=1):
-            name = "mosaic" if len(several) == 1 else f"mosaic-{number}"
+        """Sources in which sheets that touch are joined. A lone sheet stays as it is."""
+        names, sources = list(sheets), {}
+        locations = {each.locations[0].path: each.locations[0] for each in sheets.values()}
+        listed = [Sheet(each.locations[0].path, each.placed()) for each in sheets.values()]
+        trained_on = None if self.gsd else self.preprocessing.resolutions
+        plans: list[MosaicPlan] = []
+        for rows in touching_groups([each.place for each in listed]):
+            if len(rows) == 1:
+                sources[names[rows[0]]] = sheets[names[rows[0]]]
+            else:
+                plans += plan_mosaics([listed[row] for row in rows], trained_on)
+        for number, plan in enumerate(plans, start=1):
+            name = "mosaic" if len(plans) == 1 else f"mosaic-{number}"
             while name in sheets:
                 name += "+"
-            joined[name] = self._mosaic([sheets[each] for each in names])
-        return joined
+            sources[name] = MosaicSource(
+                label=f"The mosaic of {plan.sheets[int(plan.is_own.argmax())].path}",
+                locations=tuple(locations[each.path] for each in plan.sheets),
+                cover=Region(plan.footprints[plan.is_own]),
+                plan=plan,
+                **self._fields((plan.place.width, plan.place.height), plan.place),
+            )
+        if hidden := [pair for plan in plans for pair in plan.hidden_sheets()]:
+            under, over = hidden[0]
+            more = f" So do {len(hidden) - 1} more pairs." * (len(hidden) > 1)
+            logging.getLogger(__name__).warning(
+                f"{over} and {under} mostly cover the same ground. The first was used there, being "
+                f"the finer or the earlier by name.{more} If they are two dates, run each alone."
+            )
+        return sources
 
-    def _mosaic(self, parts: list[SceneSource]) -> SceneSource:
-        sheets = mosaic.Sheets.of({each.locations[0].path: each.placed() for each in parts})
-        return MosaicSource(
-            label=f"The mosaic of {parts[0].label}",
-            locations=tuple(each.locations[0] for each in parts),
-            cover=Region(sheets.footprints),
-            sheets=sheets,
-            **self._fields((sheets.place.width, sheets.place.height), sheets.place),
-        )
+
+def locations_of(sources: Mapping[str, SceneSource]) -> list[Location]:
+    return [location for each in sources.values() for location in each.locations]

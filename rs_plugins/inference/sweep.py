@@ -9,16 +9,18 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import numpy as np
+import shapely
 
 from rs_plugins.errors import InputError
 from rs_plugins.files.outputs import digest
+from rs_plugins.imagery.scene import shape_of_mask
 from rs_plugins.inference import batches
 from rs_plugins.inference.batches import Failure, Job, ProcessGroup, Tile
 from rs_plugins.inference.journal import Journal
 from rs_plugins.inference.sources import SceneSource
 from rs_plugins.inference.tasks.base import Task
 from rs_plugins.progress import Advance, progress
-from rs_plugins.tiling.plan import TilePlan
+from rs_plugins.tiling.plan import Step, TilePlan
 from rs_plugins.tiling.preprocessing import Tiling
 from rs_plugins.tiling.views import View, views_for
 
@@ -27,6 +29,8 @@ if TYPE_CHECKING:
 
 _SMALLEST_FALLBACK = 256
 Result = TypeVar("Result")
+Finish = Callable[[Job, Any, Callable[[], np.ndarray]], Result]
+"""Takes a scene's job, its joined result, and a function that gives the ground that was seen."""
 
 
 class Runner(Protocol):
@@ -56,7 +60,7 @@ class Sweep:
     def over(
         self,
         sources: Mapping[str, SceneSource],
-        finish: Callable[[Job, Any], Any],
+        finish: Finish[Any],
         results: dict[str, Any],
         failures: dict[str, str],
     ) -> None:
@@ -76,7 +80,7 @@ class Sweep:
                         wider[job.name] = joined
                         continue
                     try:
-                        results[job.name] = finish(job, joined)
+                        results[job.name] = finish(job, joined, partial(self._seen, job))
                     except InputError as error:
                         failures[job.name] = batches.error_naming(error, job.source.label)
                     self.journal.release(job.key)
@@ -86,14 +90,27 @@ class Sweep:
                 wider.update(widened)
             jobs = {name: replace(jobs[name], plan=wider[name]) for name in sorted(wider)}
 
+    def _seen(self, job: Job) -> np.ndarray:
+        """Shapes in the scene's pixels that do not overlap: the ground that the network saw."""
+        grid, area = job.plan.grids[0], job.source.area
+        windows = np.flatnonzero(grid.wanted)
+        shapes = shapely.box(*grid.cores[windows].T)
+        for row, window in enumerate(windows.tolist()):
+            unseen = self.journal.read(job.key, Step(0, window, 0))["unseen"]
+            if unseen.size:
+                shapes[row] -= shape_of_mask(unseen, grid.windows[window])
+        return shapes & shapely.union_all(area.shapes) if area else shapes
+
     def _planned(self, name: str, source: SceneSource) -> Job:
         squaring = source.place.squaring if source.place else (1, 1)
-        zoom = self.task.card.preprocessing.zoom_for(source.size, source.resolution, squaring)
+        settings = self.task.card.preprocessing
+        zoom = settings.zoom_for(source.size, source.resolution, squaring)
         where = dict(cover=source.cover, area=source.area)
         aligned = self.task.aligned_tiles
         plan = TilePlan.of(source.size, zoom, self.tiling, self.views, aligned=aligned, **where)
         states = [each.state for each in source.locations]
-        return Job(name, source, plan, digest(name, states, zoom, self.tiling))
+        key = digest(name, states, zoom, self.tiling)
+        return Job(name, source, plan, key, settings.resampling(source.resolution))
 
     def _run(self, jobs: list[Job], failures: dict[str, str]) -> Generator[Job, None, None]:
         """Yield the jobs that this process is to join, once the journal has all their steps."""
@@ -129,7 +146,8 @@ class Sweep:
     def _consume(self, tiles: list[Tile]) -> None:
         pixels = [tile.pixels for tile in tiles if tile.pixels is not None]
         for tile, result in zip(tiles, self._results(pixels) or [None], strict=True):
-            self.journal.record(tile.job.key, tile.step, self.task.journal_entry(tile, result))
+            entry = self.task.journal_entry(tile, result)
+            self.journal.record(tile.job.key, tile.step, entry | dict(unseen=tile.unseen))
         self.advance(len(tiles))
 
     def _results(self, tiles: list[np.ndarray]) -> Sequence[Any]:
@@ -156,7 +174,7 @@ class Sweep:
 def sweep(
     model: "Model",
     sources: Mapping[str, SceneSource],
-    finish: Callable[[Job, Any], Result],
+    finish: Finish[Result],
     *,
     journal: Journal | None = None,
     group: ProcessGroup = ProcessGroup(),
@@ -188,7 +206,7 @@ def sweep_all(
 ) -> list[Any]:
     """The same for a list of scenes, of which none may fail."""
     numbered = {str(number): source for number, source in enumerate(sources)}
-    results, failures = sweep(model, numbered, lambda job, result: finish(result), **how)
+    results, failures = sweep(model, numbered, lambda job, result, seen: finish(result), **how)
     if failures:
         raise InputError(next(iter(failures.values())))
     return list(results.values())

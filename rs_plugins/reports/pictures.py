@@ -53,7 +53,7 @@ def write_pictures(
     """Write ``<name>.png``, and if that is shrunk, ``close-ups/<name>.png`` of its busiest part."""
     zoom = min(1, MAX_PICTURE_SIDE / max(scene.width, scene.height))
     overview = draw_objects(scene.picture(zoom=zoom), objects.scaled(zoom), classes, scores)
-    write_png(folder / f"{name}.png", overview)
+    write_png(folder / f"{name}.png", overview, is_result=True)
     if zoom < 1 and len(objects):
         size = np.array([scene.width, scene.height])
         cells, counts = np.unique(objects.centres // CLOSE_UP_SIDE, axis=0, return_counts=True)
@@ -67,7 +67,7 @@ def write_pictures(
         close_up = draw_objects(
             scene.picture([*low.tolist(), *high.tolist()]), seen.shifted(*-low), classes, scores
         )
-        write_png(folder / "close-ups" / f"{name}.png", close_up)
+        write_png(folder / "close-ups" / f"{name}.png", close_up, is_result=True)
 
 
 MAX_HEAT_MAP_SIDE = 2048

@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from rs_plugins.imagery.finding import PICTURE_MARK
 from rs_plugins.scoring.counting import CountReport
 from rs_plugins.scoring.report import Report
 
@@ -32,7 +33,7 @@ def plot_training(
         curve_axes.axline((0, 0), slope=1, color="grey", linewidth=0.8)
         curve_axes.scatter(report.labelled.sum(axis=1), report.counted.sum(axis=1), s=10)
         curve_axes.set(xlabel="objects", ylabel="counted", title=f"MAE {report.total['MAE']:.2f}")
-    figure.savefig(path, dpi=110, bbox_inches="tight")
+    _save(figure, path)
 
 
 def plot_curves(path: Path, report: Report, title: str | None = None) -> None:
@@ -41,7 +42,12 @@ def plot_curves(path: Path, report: Report, title: str | None = None) -> None:
     _draw_curves(axes := figure.subplots(), report)
     if title is not None:
         axes.set_title(title)
-    figure.savefig(path, dpi=110, bbox_inches="tight")
+    _save(figure, path)
+
+
+def _save(figure: Figure, path: Path) -> None:
+    mark = dict(Software=PICTURE_MARK) if path.suffix.lower() == ".png" else None
+    figure.savefig(path, dpi=110, bbox_inches="tight", metadata=mark)
 
 
 def _draw_curves(axes: Axes, report: Report) -> None:

@@ -78,8 +78,8 @@ def _write_layer(
     rows = rows[np.array([each.place is not None for each in sources])[review.images[rows]]]
     by_image = review.subjects[rows].grouped(review.images[rows], len(sources))
     parts = [(own, each.place) for own, each in zip(by_image, sources, strict=True) if each.place]
-    shapes, _ = layers.on_map(parts, review.classes)
-    layers.write_layer(path, "review", shapes, _fields(review, rows), parts[0][1].crs)
+    shapes, _, crs = layers.on_map(parts, review.classes)
+    layers.write_layer(path, "review", shapes, _fields(review, rows), crs)
 
 
 def _table(rows: Iterable[Sequence[str]]) -> str:

@@ -37,7 +37,7 @@ def _core_cells(plan: TilePlan, step: Step, stride: int) -> tuple[np.ndarray, np
     """The first and last cells of a tile's own part, and its window's first cell."""
     grid = plan.grids[step.grid]
     cell = np.tile(np.divide(stride, grid.zoom), 2)
-    core = grid.cores[step.window].clip(0, [*plan.size, *plan.size])
+    core = grid.cores[step.window]
     corner = np.rint(grid.windows[step.window, :2] / cell[:2]).astype(int)
     return np.ceil((core / cell).round(6)).astype(int), corner
 

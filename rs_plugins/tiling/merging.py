@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from rs_plugins.errors import InputError
-from rs_plugins.files.outputs import refuse_to_replace, staged
+from rs_plugins.files.outputs import locked, refuse_to_replace, staged
 from rs_plugins.formats.labels.dota import tile_of
 from rs_plugins.formats.results import xview
 from rs_plugins.formats.results.detections import Detections, task_files, write_detections
@@ -78,7 +78,7 @@ def merge_folders(
     if tasks and any(task_files(folder).keys() != tasks for folder in folders):
         odd = next(folder for folder in folders if task_files(folder).keys() != tasks)
         raise InputError(f"{odd} lacks the kind of Task files that the other folders hold.")
-    with staged(out) as scratch:
+    with locked(out), staged(out) as scratch:
         for task in sorted(tasks, reverse=True) or [2]:
             found = merge([read_folder(each, task)[0] for each in folders], iou_threshold, voting)
             if tasks:

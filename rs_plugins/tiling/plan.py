@@ -1,12 +1,12 @@
 """Which windows of a scene go through a model, at what magnification and in which views."""
 
-import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+import shapely
 from numpy.typing import ArrayLike
 
 from rs_plugins.geometry.objects import Objects
@@ -30,14 +30,12 @@ class Grid:
     zoom: Sequence[float]
     windows: np.ndarray
     views: Sequence[View]
-    possible: np.ndarray
-    """Which windows hold any data. A mosaic has gaps between its sheets."""
     wanted: np.ndarray
     """Which windows are to be run."""
 
     @cached_property
     def cores(self) -> np.ndarray:
-        return tile_cores(self.windows)
+        return tile_cores(self.windows, clipped=True)
 
 
 @dataclass(frozen=True)
@@ -61,13 +59,12 @@ class TilePlan:
         grids = []
         for scale in dict.fromkeys(view.scale for view in views):
             factors = (aligned_zoom if aligned else tuple)([each * scale for each in zoom])
-            windows = tile_windows(size, tiling, factors, aligned)
-            possible = cover.touches(windows) if cover else np.ones(len(windows), bool)
+            windows = tile_windows(size, tiling, factors, aligned, cover)
             # A density's cell is counted by one tile alone.
-            parts = tile_cores(windows).clip(0, [*size, *size]) if aligned else windows
-            wanted = possible & area.touches(parts) if area else possible
+            parts = tile_cores(windows, clipped=True) if aligned else windows
+            wanted = area.touches(parts) if area else np.ones(len(windows), bool)
             own = [view for view in views if view.scale == scale]
-            grids.append(Grid(factors, windows, own, possible, wanted))
+            grids.append(Grid(factors, windows, own, wanted))
         return cls(size, grids)
 
     def steps(self) -> Iterator[Step]:
@@ -93,7 +90,7 @@ class TilePlan:
 
     def reaching(self, region: Region) -> "TilePlan | None":
         """A plan that also runs the windows on a region, or None if this one already does."""
-        more = [grid.wanted | (grid.possible & region.touches(grid.windows)) for grid in self.grids]
+        more = [grid.wanted | region.touches(grid.windows) for grid in self.grids]
         if all(
             (wanted == grid.wanted).all() for wanted, grid in zip(more, self.grids, strict=True)
         ):
@@ -111,21 +108,22 @@ def _spans(length: int, size: int, overlap: int, unit: int) -> list[tuple[int, i
     return [(start, min(start + size, length)) for start in [*range(0, last, size - overlap), last]]
 
 
-def _grid(across: list, down: list) -> np.ndarray:
-    return np.array([(left, top, right, bottom) for top, bottom in down for left, right in across])
-
-
 def aligned_zoom(zoom: Sequence[float]) -> tuple[float, ...]:
     """The nearest zoom at which ``ALIGNMENT`` network pixels are a whole number of the scene's."""
     return tuple(ALIGNMENT / max(1, round(ALIGNMENT / each)) for each in zoom)
 
 
 def tile_windows(
-    size: Sequence[int], tiling: Tiling, zoom: ArrayLike = 1.0, aligned: bool = False
+    size: Sequence[int],
+    tiling: Tiling,
+    zoom: ArrayLike = 1.0,
+    aligned: bool = False,
+    cover: Region | None = None,
 ) -> np.ndarray:
     """``(N, 4)`` rows of left, top, right, bottom, which are tiles once magnified by ``zoom``.
 
-    The last tiles slide back to the edge.
+    The last tiles slide back to the edge. With a ``cover``, only the windows on it are made, so a
+    long corridor costs no more than its sheets.
     """
     zooms = np.broadcast_to(zoom, 2).tolist()
     if np.multiply(size, zooms).max() <= max(tiling.size, tiling.whole_size) + 1e-6:
@@ -138,15 +136,26 @@ def tile_windows(
             unit = round(ALIGNMENT / each)
             overlap = 2 * unit * -(-tiling.overlap // (2 * ALIGNMENT))
             side = max(unit * (tiling.size // ALIGNMENT), overlap + unit)
-        spans.append(_spans(length, side, overlap, unit))
-    return _grid(*spans)
+        spans.append(np.array(_spans(length, side, overlap, unit)))
+    across, down = spans
+    cells = []
+    for left, top, right, bottom in shapely.bounds(cover.shapes) if cover else [(0, 0, *size)]:
+        columns = np.flatnonzero((across[:, 1] > left) & (across[:, 0] < right))
+        rows = np.flatnonzero((down[:, 1] > top) & (down[:, 0] < bottom))
+        cells.append((rows[:, None] * len(across) + columns).ravel())
+    rows, columns = np.divmod(np.unique(np.concatenate(cells)), len(across))
+    windows = np.hstack([across[columns], down[rows]])[:, [0, 2, 1, 3]]
+    return windows[cover.touches(windows)] if cover else windows
 
 
-def tile_cores(windows: np.ndarray) -> np.ndarray:
-    """The part of the plane that each tile owns. The parts meet in the middle of the overlaps."""
+def tile_cores(windows: np.ndarray, clipped: bool = False) -> np.ndarray:
+    """The part of the plane that each tile owns. The parts meet in the middle of the overlaps.
 
-    def cores(axis: int) -> list[tuple[float, float]]:
-        spans = np.unique(windows[:, [axis, axis + 2]], axis=0)
-        return list(itertools.pairwise([-np.inf, *(spans[:-1, 1] + spans[1:, 0]) / 2, np.inf]))
-
-    return _grid(cores(0), cores(1))
+    Unless they are ``clipped`` to their windows, the outer ones have no end.
+    """
+    cores = np.empty(windows.shape)
+    for axis in (0, 1):
+        spans, place = np.unique(windows[:, axis::2], axis=0, return_inverse=True)
+        edges = np.concatenate([[-np.inf], (spans[:-1, 1] + spans[1:, 0]) / 2, [np.inf]])
+        cores[:, axis::2] = edges[place.reshape(-1, 1) + np.arange(2)]
+    return cores.clip(windows[:, [0, 1, 0, 1]], windows[:, [2, 3, 2, 3]]) if clipped else cores

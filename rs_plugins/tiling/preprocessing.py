@@ -11,8 +11,8 @@ from rs_plugins.imagery.bands import MAX_BANDS, PLAIN_LAYOUT, Bands
 from rs_plugins.imagery.radiometry import Radiometry
 
 MAX_TILE_SIZE = 16384
-# A scene within this factor of the training resolutions is left as it is.
-RESOLUTION_TOLERANCE = 1.5
+# Resampling blurs, so a scene within this factor of the training resolutions is left as it is.
+RESOLUTION_TOLERANCE = 1.03
 MAX_ENLARGEMENT, MAX_REDUCTION = 8, 128
 
 
@@ -91,7 +91,7 @@ class Preprocessing:
         """The zoom across and down. ``squaring`` makes the scene's pixels square on the ground."""
         across, down = squaring
         width, height = size[0] * across, size[1] * down
-        factor = self._resampling(resolution, RESOLUTION_TOLERANCE if across == down else 1)
+        factor = self.resampling(resolution, RESOLUTION_TOLERANCE if across == down else 1)
         if factor == 1 and self.fit and max(width, height) <= (self.whole_size or self.tile_size):
             if not self.keep_ratio:
                 return self.fit[0] / size[0], self.fit[1] / size[1]
@@ -100,7 +100,10 @@ class Preprocessing:
             zoom = self.zoom * factor
         return zoom * across, zoom * down
 
-    def _resampling(self, resolution: float | None, tolerance: float) -> float:
+    def resampling(
+        self, resolution: float | None, tolerance: float = RESOLUTION_TOLERANCE
+    ) -> float:
+        """The factor that brings a scene into the range of the training resolutions."""
         if resolution is not None and not 0 < resolution < math.inf:
             raise InputError(f"A ground resolution must be a positive number, not {resolution}.")
         if not (resolution and self.resolutions):

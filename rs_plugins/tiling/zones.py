@@ -1,7 +1,8 @@
 """Polygons on the map, and counts inside them."""
 
-import functools
+import re
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +15,16 @@ from rs_plugins.files.location import Location
 from rs_plugins.formats.labels.label_file import LabelFile
 from rs_plugins.formats.labels.layers import Layer, read_layers
 from rs_plugins.geometry.objects import Objects
-from rs_plugins.imagery.georeference import Georeference
+from rs_plugins.imagery.georeference import Georeference, ground_areas, reprojected
 from rs_plugins.tiling.density import Piece
 from rs_plugins.tiling.regions import Region
 
+_SIDE_SUFFIXES = ".dbf .prj .cpg .DBF .PRJ .CPG".split()
+_NAME_FIELDS = re.compile(r"(^|[\W_])(name|nom|nombre|naam|nome|title)($|[\W_\d])|name$")
+
 
 def _name_columns(layer: Layer, field: str | None) -> list[Sequence[Any]]:
-    """Where a zone's name may be, the likeliest first."""
+    """The fields that may hold a zone's name. The first with a value gives it."""
     if field:
         if (column := layer.field(field)) is None:
             raise InputError(
@@ -28,18 +32,16 @@ def _name_columns(layer: Layer, field: str | None) -> list[Sequence[Any]]:
                 f"{', '.join(list(layer.fields)[:30]) or 'none'}."
             )
         return [column]
-
-    def of_type(kind: type) -> list[Sequence[Any]]:
-        columns = [
-            each
-            for each in layer.fields.values()
-            if all(value is None or type(value) is kind for value in each)
-        ]
-        return sorted(columns, key=lambda each: -len(set(each)))
-
+    # A field plainly names the zones if it is text, and differs for each of them.
+    texts = {
+        key.lower(): values
+        for key, values in layer.fields.items()
+        if all(isinstance(each, str) and each for each in values)
+        and len(set(values)) == len(values)
+    }
     usual = [layer.field(key) for key in ("name", "zone", "label")]
-    distinct = [each for each in of_type(int) if len(set(each)) == len(each)]
-    options = [*usual, *of_type(str)[:1], layer.field("id"), *distinct[:1]]
+    named = [values for key, values in texts.items() if _NAME_FIELDS.search(key)]
+    options = [*usual, *named[-1:], layer.field("id"), *list(texts.values())[:1]]
     return [each for each in options if each is not None]
 
 
@@ -50,7 +52,7 @@ class Zones:
         if not path.is_file():
             raise InputError(f"{path} is not a file. Name a GeoJSON, GeoPackage or shapefile.")
         self.layers = list(read_layers(LabelFile(path, Findings())))
-        self.location = Location.of(path)
+        self.location = Location.of(path, [*map(path.with_suffix, _SIDE_SUFFIXES), f"{path}-wal"])
         self.names: list[str] = []
         for layer in self.layers:
             if len(odd := np.flatnonzero(shapely.get_dimensions(layer.geometries) != 2)):
@@ -61,28 +63,31 @@ class Zones:
                 self.names.append(str(next(given, len(self.names) + 1)))
         if not self.names:
             raise InputError(f"{path} holds no polygons.")
-        self._tree = functools.cache(self._tree_in)
-
-    def in_crs(self, crs: str) -> np.ndarray:
-        return np.concatenate([layer.in_crs(crs) for layer in self.layers])
-
-    def _tree_in(self, crs: str) -> shapely.STRtree:
-        shapes = self.in_crs(crs)
-        # A zone that the scene's projection cannot hold is far from the scene.
-        shapes[~np.isfinite(shapely.bounds(shapes)).all(axis=1)] = None
-        return shapely.STRtree(shapes)
 
     def on(self, place: Georeference) -> tuple[np.ndarray, Region]:
         """The numbers of the zones that overlap a scene, and their shapes in its pixels."""
-        tree = self._tree(place.crs)
-        near = np.sort(tree.query(shapely.Polygon(place.outline)))
-        shapes = shapely.transform(tree.geometries[near], place.to_pixels)
-        invalid = ~shapely.is_valid(shapes)
-        shapes[invalid] = shapely.make_valid(shapes[invalid])
-        scene = shapely.box(1e-3, 1e-3, place.width - 1e-3, place.height - 1e-3)
-        shapely.prepare(scene)
-        touching = shapely.intersects(scene, shapes)
-        return near[touching], Region(shapes[touching])
+        numbers, shapes, start = [], [], 0
+        for layer in self.layers:
+            rows, own = layer.on(place, clipped=True)
+            numbers.append(start + rows)
+            shapes.append(own)
+            start += len(layer.geometries)
+        return np.concatenate(numbers), Region(np.concatenate(shapes))
+
+    def areas(self, crs: str) -> np.ndarray:
+        """In square metres. ``crs`` is for a layer that names none."""
+        return np.concatenate([layer.areas(crs) for layer in self.layers])
+
+    def as_layer(self, crs: str) -> tuple[np.ndarray, dict[str, list[Any]], str]:
+        """The shapes and the user's fields, in the first layer's coordinate system, and that."""
+        crs, shapes = self.layers[0].crs or crs, []
+        fields: dict[str, list[Any]] = {key: [] for each in self.layers for key in each.fields}
+        for layer in self.layers:
+            move = partial(reprojected, source=layer.crs or crs, target=crs)
+            shapes.append(shapely.transform(layer.geometries, move))
+            for key, values in fields.items():
+                values += layer.fields.get(key, [None] * len(layer.geometries))
+        return np.concatenate(shapes), fields, crs
 
 
 def objects_in(zones: Region, objects: Objects, class_count: int) -> np.ndarray:
@@ -110,3 +115,13 @@ def add_density(
     edges = cells[hits[cut]]
     shares[cut] = shapely.area(shapes[owners[cut]] & edges) / shapely.area(edges)
     np.add.at(counts, near[owners], piece.density[:, rows[hits], columns[hits]].T * shares[:, None])
+
+
+def areas_seen(zones: Region, seen: np.ndarray, place: Georeference) -> np.ndarray:
+    """The square metres of each zone that lie in the ``seen`` shapes, which do not overlap."""
+    shapely.prepare(seen)
+    parts, owners = shapely.STRtree(zones.shapes).query(seen, "intersects")
+    pieces = zones.shapes[owners]
+    is_cut = ~shapely.covers(seen[parts], pieces)
+    pieces[is_cut] &= seen[parts[is_cut]]
+    return np.bincount(owners, ground_areas(pieces, place.to_degrees), len(zones.shapes))

@@ -182,7 +182,7 @@ def _check_images(preprocessing: Preprocessing, dataset: Dataset) -> None:
             raise InputError(f"{scene.image}: {error}") from None
 
 
-_SAMPLED_SCENES = 300
+_SAMPLED_SCENES, _SAMPLED_OBJECTS = 300, 50
 
 
 def _fit_radiometry(
@@ -193,16 +193,23 @@ def _fit_radiometry(
     An ``earlier`` model's scaling is kept if it suits these images.
     """
 
-    def spread_of(scene: LabelledImage) -> np.ndarray | None:
+    def sample_of(scene: LabelledImage) -> tuple[np.ndarray, np.ndarray] | None:
         with open_raster(scene.image_path) as raster:
             if not raster.is_deep:
                 return None
-            return inspect_raster(raster, bands.chosen(raster.layout))[1]
+            reader, sample = inspect_raster(raster, bands.chosen(raster.layout))
+            if sample is None or not sample.size:
+                return None
+            objects = scene.labels.objects
+            points = objects.points[:: len(objects) // _SAMPLED_OBJECTS + 1]
+            return sample, reader.values_on(raster, points)
 
     sampled = evenly(scenes, _SAMPLED_SCENES)
-    spreads = [each for each in thread_map(spread_of, sampled) if each is not None and each.size]
-    if 2 * len(spreads) <= len(sampled):
+    found = [each for each in thread_map(sample_of, sampled) if each]
+    if 2 * len(found) <= len(sampled):
         return None
-    if earlier and earlier.suits(np.hstack(spreads)) and len(earlier.black) == len(spreads[0]):
+    samples, on_objects = zip(*found, strict=True)
+    values = np.hstack([each[0] for each in samples])
+    if earlier and earlier.suits(values) and len(earlier.black) == len(values):
         return earlier
-    return radiometry.fitted(spreads)
+    return radiometry.fitted(samples, on_objects)

@@ -4,7 +4,7 @@ import json
 import shlex
 import traceback
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -24,7 +24,7 @@ from rs_plugins.engine.torch_runner import torch_model
 from rs_plugins.engine.trainer import LAST_CHECKPOINT, RunContext, Trainer
 from rs_plugins.errors import InputError
 from rs_plugins.files.findings import Findings
-from rs_plugins.files.outputs import refuse_to_replace, staged
+from rs_plugins.files.outputs import locked, refuse_inputs, refuse_to_replace, staged
 from rs_plugins.geometry.objects import Objects
 from rs_plugins.imagery.bands import Choice
 from rs_plugins.inference.batches import ProcessGroup
@@ -90,11 +90,24 @@ def run_training(options: TrainOptions) -> Report | CountReport | None:
             "ORSIm trains from nothing, in rounds and in one process. Leave out --from, --steps "
             "and any launcher."
         )
-    resume = _may_resume(folder, is_boosted, resume, options.overwrite)
     group = join_group(options.launcher, dist_settings(user_config, device))
+    with locked(folder) if group.rank == 0 else nullcontext():
+        resume = _may_resume(folder, is_boosted, resume, options.overwrite)
+        return _train_in(folder, user_config, replace(options, resume=resume), device, group)
+
+
+def _train_in(
+    folder: Path,
+    user_config: Config,
+    options: TrainOptions,
+    device: torch.device,
+    group: ProcessGroup,
+) -> Report | CountReport | None:
+    is_boosted, resume = "boosting" in user_config, options.resume
     findings = Findings()
     dataset = training_data(user_config, options.data, options.labels, options.trainval, findings)
 
+    refuse_inputs([folder / MODEL], filter(None, [options.start_from]))
     saved = resuming.saved_plan(folder) if resume else None
     pretrained = PretrainedModel(options.start_from) if options.start_from else None
     user_config = pretrained.compatible_config(user_config) if pretrained else user_config

@@ -61,7 +61,7 @@ def test_a_pickled_job_reads_the_same_windows(sheets):
     sources = model.opener.mosaics(
         {each.stem: model.opener.file(each) for each in sheets.iterdir()}
     )
-    job = copied(sweep(model, sources, lambda job, found: job)[0]["mosaic"])
+    job = copied(sweep(model, sources, lambda job, *_: job)[0]["mosaic"])
     left, top, right, bottom = window = job.plan.grids[0].windows[1].tolist()
     with job.source.open() as scene:
         assert np.array_equal(scene.pixels(window).values, PIXELS[top:bottom, left:right])

@@ -6,7 +6,7 @@ import pytest
 from rs_plugins.geometry.fusion import fuse_views, weighted_box_fusion
 from rs_plugins.geometry.objects import Objects
 from rs_plugins.geometry.overlap import overlaps
-from rs_plugins.geometry.shapes import box_corners
+from rs_plugins.geometry.shapes import box_corners, upright_quads
 
 
 def box(x=0, degrees=0, sides=(40, 10), **columns):
@@ -48,6 +48,16 @@ def test_no_detections_and_empty_boxes():
 
 def test_views_that_cannot_see_an_object_do_not_lower_its_score():
     seen, unseen = Objects.of([0, 0, 9, 0, 9, 4, 0, 4], 0, 0.9), Objects.of()
-    assert fuse_views([[seen], [unseen], [unseen]]).scores.tolist() == [0.9]
-    assert fuse_views([[unseen], [seen], [seen]]).scores.tolist() == [0.9]
-    assert fuse_views([[unseen], [seen], [unseen]]).scores.tolist() == [0.45]
+    scales = 1, 0.5, 2
+    assert fuse_views([seen, unseen, unseen], scales, None).scores.tolist() == [0.9]
+    assert fuse_views([unseen, seen, seen], scales, None).scores.tolist() == [0.9]
+    assert fuse_views([unseen, seen, unseen], scales, None).scores.tolist() == [0.45]
+
+
+def test_fused_views_put_as_many_objects_over_a_threshold_as_one_view_does():
+    rng = np.random.default_rng(0)
+    quads = upright_quads(np.arange(500)[:, None] * (20, 0, 20, 0) + (0, 0, 9, 9))
+    truth = rng.random(500)
+    views = [Objects.of(quads, 0, truth * rng.uniform(0.4, 1, 500)) for _ in range(8)]
+    fused = fuse_views(views, [1] * 8, 0.3)
+    assert (fused.scores > 0.6).sum() == pytest.approx((views[0].scores > 0.6).sum(), rel=0.05)

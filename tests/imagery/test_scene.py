@@ -1,3 +1,5 @@
+import tracemalloc
+
 import cv2
 import numpy as np
 import pytest
@@ -6,6 +8,7 @@ from PIL import Image
 
 from rs_plugins.errors import InputError
 from rs_plugins.imagery import scene as scenes
+from rs_plugins.imagery.exif import ExifFrame
 from rs_plugins.imagery.finding import find_images
 from rs_plugins.imagery.scene import open_scene, read_image
 from tests.layouts import write_geotiff
@@ -115,3 +118,21 @@ def test_a_fourth_band_is_transparency_unless_it_is_chosen(tmp_path):
     assert read_image(path).tolist() == [[[0, 0, 0], [7, 8, 9]]]
     with open_scene(path, [4, 1, 2]) as raster:
         assert raster.picture().tolist() == [[[0, 7, 8], [200, 7, 8]]]
+
+
+def test_a_large_progressive_jpeg_is_read(tmp_path):
+    """Its coefficients take 550 MB."""
+    image = Image.new("RGB", (10_000, 9_100), (60, 80, 100))
+    image.save(tmp_path / "a.jpg", progressive=True, subsampling=0)
+    with open_scene(tmp_path / "a.jpg") as scene:
+        assert np.abs(scene.picture((0, 0, 1, 1)).astype(int) - (60, 80, 100)).max() < 3
+
+
+def test_looking_for_an_orientation_does_not_read_a_raster(tmp_path):
+    path = write_geotiff(tmp_path / "a.tif", np.zeros((2000, 2000, 6), "uint16"))
+    ExifFrame(path)  # The imports are not measured.
+    tracemalloc.start()
+    assert ExifFrame(path).orientation == 1
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < path.stat().st_size / 20

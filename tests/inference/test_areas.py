@@ -9,20 +9,10 @@ import rasterio
 import shapely
 
 from rs_plugins import api
-from tests.layouts import NORTH_UP, UTM, write_geotiff
+from tests.layouts import NORTH_UP, UTM, on_map, polygons, write_geotiff, write_vrt
 from tests.runners import assert_at, blob_model, field_of_blobs
 
 PIXELS, CENTRES = field_of_blobs(600, 400)
-
-
-def on_map(points):
-    return np.column_stack(NORTH_UP @ tuple(np.transpose(points)))
-
-
-def polygons(path, *bounds, **fields):
-    shapes = [shapely.transform(shapely.box(*each), on_map) for each in bounds]
-    geopandas.GeoDataFrame(fields, geometry=shapes, crs=UTM).to_crs(4326).to_file(path)
-    return path
 
 
 @pytest.fixture
@@ -45,23 +35,9 @@ def test_a_mosaic_has_each_object_once_and_whole(sheets, tmp_path):
 
 
 def test_a_vrt_of_local_files_is_a_scene(sheets):
-    def band(number):
-        sources = "".join(
-            f'<SimpleSource><SourceFilename relativeToVRT="1">{name}.tif</SourceFilename>'
-            f'<SourceBand>{number}</SourceBand><SrcRect xOff="0" yOff="0" {size}/>'
-            f'<DstRect xOff="{left}" yOff="0" {size}/></SimpleSource>'
-            for name, left, size in (
-                ("a", 0, 'xSize="385" ySize="197"'),
-                ("b", 236, 'xSize="364" ySize="197"'),
-            )
-        )
-        return f'<VRTRasterBand dataType="Byte" band="{number}">{sources}</VRTRasterBand>'
-
-    text = (
-        f'<VRTDataset rasterXSize="600" rasterYSize="190">{band(1)}{band(2)}{band(3)}</VRTDataset>'
-    )
-    (sheets / "north.vrt").write_text(text)
-    assert_at(blob_model().detect(sheets / "north.vrt"), CENTRES[CENTRES[:, 1] < 190])
+    north = {sheets / "a.tif": (0, 0, 385, 197), sheets / "b.tif": (236, 0, 600, 197)}
+    path = write_vrt(sheets / "north.vrt", (600, 190), north)
+    assert_at(blob_model().detect(path), CENTRES[CENTRES[:, 1] < 190])
 
 
 @pytest.mark.parametrize("mosaic", [False, True])

@@ -62,7 +62,7 @@ def test_processes_share_one_scene(tmp_path):
     def work(rank):
         model, group = blob_model(), Member()
         group.rank, source = rank, SourceOpener(model.card.preprocessing).anything(PIXELS)
-        found, _ = sweep(model, dict(a=source), lambda job, each: each, group=group)
+        found, _ = sweep(model, dict(a=source), lambda job, each, seen: each, group=group)
         results[rank] = found["a"], len(model.runner.batches)
 
     with ThreadPoolExecutor(2) as pool:

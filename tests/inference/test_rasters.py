@@ -1,5 +1,6 @@
 """A scene gives the same objects however it is stored."""
 
+import cv2
 import numpy as np
 import pytest
 import rasterio
@@ -8,8 +9,11 @@ from rasterio.enums import ColorInterp
 
 from rs_plugins import api
 from rs_plugins.errors import InputError
+from rs_plugins.imagery import raster
+from rs_plugins.imagery.scene import read_image
+from rs_plugins.tiling.preprocessing import Preprocessing
 from tests.layouts import NORTH_UP, write_geotiff
-from tests.runners import assert_at, blob_model, field_of_blobs
+from tests.runners import assert_at, blob_model, bright_blobs, field_of_blobs, model_of
 
 PIXELS, CENTRES = field_of_blobs(300, 260)
 DEEP = PIXELS.astype("uint16") * 12 + 900
@@ -36,11 +40,52 @@ def test_a_saturated_object_is_not_fill(tmp_path):
     assert_at(found_in(write_geotiff(tmp_path / "a.tif", pixels)), np.add(CENTRES, (4, 0)))
 
 
-def test_hot_pixels_change_nothing(tmp_path):
+def test_stuck_pixels_change_nothing(tmp_path):
     pixels = DEEP.copy()
     pixels[np.random.default_rng(1).random(pixels.shape) < 0.003] = 65535
     found = blob_model().detect(write_geotiff(tmp_path / "a.tif", pixels))
     assert_at(found[found.areas > 50], CENTRES, 1)
+
+
+@pytest.mark.parametrize(("bands", "value"), [(1, 65535), (1, 9000), (3, 65535), (3, 9000)])
+def test_an_object_of_one_pixel_is_not_mended_away(tmp_path, bands, value):
+    """Such as a radar target, a warm animal or a small boat."""
+    pixels = np.random.default_rng(0).integers(900, 1100, (99, 99, bands), "uint16")
+    pixels[40, 60] = value
+    assert read_image(write_geotiff(tmp_path / "a.tif", pixels))[40, 60].tolist() == [255] * 3
+
+
+def test_thermal_counts_far_above_zero(tmp_path):
+    smooth = cv2.blur(PIXELS[..., 0], (3, 3)).astype("uint16")
+    found = blob_model().detect(write_geotiff(tmp_path / "a.tif", 51_200 + 4 * smooth[..., None]))
+    assert_at(found, CENTRES)
+
+
+def test_land_beside_open_water_is_not_burnt_out(tmp_path):
+    rng = np.random.default_rng(0)
+    pixels = rng.normal(300, 10, (200, 200, 3)).astype("uint16")
+    pixels[:, 140:] = rng.integers(800, 3000, (200, 60, 1))
+    assert (read_image(write_geotiff(tmp_path / "a.tif", pixels))[:, 140:] == 255).mean() < 0.05
+
+
+def test_an_opaque_alpha_band_is_not_infrared(tmp_path):
+    model = model_of(bright_blobs, Preprocessing(bands=[1, 2, 3, 4], band_layouts=["4 bands"]))
+    rgba = np.dstack([PIXELS, np.full_like(PIXELS[..., 0], 255)])
+    for image in (rgba, write_geotiff(tmp_path / "a.tif", rgba, photometric="RGB", alpha="YES")):
+        with pytest.raises(InputError, match=r"Band 4 of .* is transparency"):
+            model.detect(image)
+
+
+def test_a_wide_striped_file_is_decoded_once(tmp_path, monkeypatch):
+    path, rows, ranges = (
+        write_geotiff(tmp_path / "a.tif", PIXELS, compress="lzw"),
+        [],
+        raster._ranges,
+    )
+    monkeypatch.setattr(raster, "CACHE_BYTES", 1000)
+    monkeypatch.setattr(raster, "_ranges", lambda it: rows.append(it[3] - it[1]) or ranges(it))
+    assert_at(found_in(path), CENTRES)
+    assert sum(rows) == len(PIXELS)
 
 
 def test_a_cloud_hides_only_what_is_under_it(tmp_path, caplog):

@@ -10,7 +10,7 @@ from rs_plugins.datasets.reading import read_scenes
 from rs_plugins.errors import InputError
 from rs_plugins.formats.labels.record import classes_of
 from rs_plugins.geometry.objects import Objects
-from rs_plugins.geometry.shapes import box_corners, signed_areas
+from rs_plugins.geometry.shapes import box_corners, signed_areas, upright_quads
 from rs_plugins.imagery.scene import Pixels, Scene
 from rs_plugins.inference.options import Options
 from rs_plugins.inference.sources import SceneSource
@@ -18,6 +18,7 @@ from rs_plugins.inference.sweep import sweep_all
 from rs_plugins.scoring.protocols import Protocol, score
 from rs_plugins.tiling.plan import tile_windows
 from rs_plugins.tiling.preprocessing import Preprocessing, Tiling
+from rs_plugins.tiling.seams import join_tiles
 from rs_plugins.tiling.views import views_for
 from tests.layouts import write_geotiff
 from tests.runners import model_of
@@ -76,6 +77,19 @@ def test_a_horizontal_box_larger_than_a_tile_is_stitched():
     scene[30:290, 50:470] = 255
     found = detect_scene(scene, blobs, Preprocessing(128, 32))
     assert found.quads.tolist() == [[50, 30, 470, 30, 470, 290, 50, 290]]
+
+
+def test_faint_views_do_not_lengthen_a_sure_object():
+    windows = tile_windows((2000, 240), Tiling(256, 128))
+
+    def seen(left, right):
+        """A runway that ends at 720. Tiles that see more of the road beyond it suspect both."""
+        is_sure = 720 - left > right - 720
+        bounds = max(left, 60), 100, min(right, 720 if is_sure else 1900), 140
+        return Objects.of(upright_quads(bounds), 0, 0.95 if is_sure else 0.05)
+
+    found = join_tiles({at: seen(*it[::2]) for at, it in enumerate(windows)}, windows, 0.3)
+    assert found[found.scores > 0.5].bounds.tolist() == [[60, 100, 720, 140]]
 
 
 def test_every_view_lands_on_the_same_objects(monkeypatch):
@@ -184,10 +198,10 @@ def test_tiles_of_no_data_are_skipped(tmp_path):
     assert (len(shown), found.bounds.tolist()) == (1, [[450, 10, 470, 20]])
 
 
-def test_a_scene_far_from_the_training_resolutions_is_resampled_into_them():
+def test_a_scene_outside_the_training_resolutions_is_resampled_into_them():
     model = Preprocessing(resolutions=(0.2, 0.5))
     zooms = [model.zoom_for((99, 99), metres)[0] for metres in (None, 0.05, 0.15, 0.3, 0.7, 1.5)]
-    assert zooms == [1, 0.25, 1, 1, 1, 3]
+    assert zooms == pytest.approx([1, 0.25, 0.75, 1, 1.4, 3])
     with pytest.raises(InputError, match="--gsd"):
         model.zoom_for((99, 99), 10)
 

@@ -16,12 +16,13 @@ from rs_plugins.datasets.synthetic import write_dataset
 from rs_plugins.engine import configs
 from rs_plugins.engine.data.transforms import HideIgnored
 from rs_plugins.errors import InputError
+from rs_plugins.files.outputs import locked
 from rs_plugins.imagery.scene import read_image
 from rs_plugins.training.settings import read_config
 from tests import stock
 from tests.commands import call, run_command
 from tests.layouts import write_geotiff
-from tests.plans import planned
+from tests.plans import plan_for, planned
 
 DEMO = "ape_demo.py"
 CHEAP = {"model.test_cfg.rpn.max_per_img": 5, "default_hooks.checkpoint.interval": 2}
@@ -204,3 +205,19 @@ def test_a_timm_backbone_is_one_setting(few, tmp_path, name):
     with DefaultScope.overwrite_default_scope("mmrotate"):
         losses = stock.train_steps(stock.build(config), 1, box_type="qbox")
     assert config.model.backbone.name == "convnext_atto" and np.isfinite(losses[0]["loss"])
+
+
+def test_the_levels_keep_the_contrast_of_vessels_on_open_water(tmp_path):
+    rng = np.random.default_rng(0)
+    for split in ("train", "val"):
+        pixels = rng.normal(300, 10, (200, 200, 3)).astype("uint16")
+        pixels[20:26, 30:50] = rng.integers(1500, 4000, (6, 20, 1))
+        write_geotiff(tmp_path / split / "a.tif", pixels)
+        (tmp_path / split / "a.txt").write_text("30 20 50 20 50 26 30 26 vessel")
+    levels = plan_for(read_config("ape_demo.py"), tmp_path).card.preprocessing.levels
+    assert max(levels.black) < 300 and 3500 < min(levels.white) <= 4000
+
+
+def test_a_second_run_in_the_same_work_folder_is_refused(tiny_data, tmp_path):
+    with locked(tmp_path), pytest.raises(InputError, match="Another run is writing"):
+        api.train("ape_demo.py", tiny_data, tmp_path, overwrite=True)

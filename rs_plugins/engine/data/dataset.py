@@ -119,7 +119,7 @@ class SceneDataset(BaseDataset):
         cache = ImageCache(CACHE_BYTES)
         self._images = [replace(each, cache=cache) for each in thread_map(self._image, self.scenes)]
         large = [image for image in self._images if image.uses_disk_cache]
-        copies = thread_map(lambda image: tile_cache.copy_of(image.path, image.reading), large)
+        copies = thread_map(lambda image: tile_cache.copy_of(image.location, image.reading), large)
         tile_cache.forget_unused(copies)
         self._bounds = [objects.bounds for objects in self.objects]
         tiles = []

@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from rs_plugins.files.location import Location
 from rs_plugins.imagery import tile_cache
 from rs_plugins.imagery.bands import Bands, Choice
-from rs_plugins.imagery.pixel_reader import PixelReader
+from rs_plugins.imagery.opening import locate
+from rs_plugins.imagery.pixel_reader import PixelReader, band_numbers
 from rs_plugins.imagery.radiometry import Radiometry
 from rs_plugins.imagery.raster import Window, open_raster
 from rs_plugins.imagery.scene import PartOfScene, RasterScene, Scene, resized, zoomed_size
@@ -34,7 +36,7 @@ class ImageCache(dict[object, np.ndarray]):
 
 @dataclass(frozen=True, eq=False)
 class TrainingImage:
-    path: Path
+    location: Location
     size: tuple[int, int]
     reading: PixelReader
     uses_disk_cache: bool
@@ -52,9 +54,9 @@ class TrainingImage:
         cls, path: Path, bands: Bands, choice: Choice | None, levels: Radiometry | None, tiled: bool
     ) -> "TrainingImage":
         with open_raster(path) as raster:
-            scene = RasterScene.for_model(raster, bands.chosen(raster.layout, choice), levels)
+            scene = RasterScene.for_model(raster, band_numbers(raster, bands, choice), levels)
             uses_disk_cache = tiled and tile_cache.needs_copy(raster)
-        return cls(path, (raster.width, raster.height), scene.reading, uses_disk_cache)
+        return cls(locate(path), (raster.width, raster.height), scene.reading, uses_disk_cache)
 
     def read(self, window: Window | None = None, zoom: Any = 1.0) -> np.ndarray:
         """A window's pixels, or the whole image's. They may be cached, so do not change them."""
@@ -64,7 +66,7 @@ class TrainingImage:
             return self._read(window, zoom)
         # A tile's position changes at each read, so its whole image is cached, without zoom.
         cached_zoom = zoom if window == whole else 1.0
-        key = self.path, tuple(np.ravel(cached_zoom))
+        key = self.location.path, tuple(np.ravel(cached_zoom))
         if (cached := self.cache.get(key)) is None:
             if not self.cache.has_room(zoomed_size(whole, cached_zoom)):
                 return self._read(window, zoom)
@@ -79,7 +81,7 @@ class TrainingImage:
             return scene.pixels(window, zoom).values
 
         if self.uses_disk_cache:
-            copy = np.load(tile_cache.copy_of(self.path, self.reading), "r")
+            copy = np.load(tile_cache.copy_of(self.location, self.reading), "r")
             return read_from(tile_cache.CopiedScene(copy))
-        with open_raster(self.path) as raster:
+        with open_raster(self.location.path) as raster:
             return read_from(RasterScene(raster, self.reading))

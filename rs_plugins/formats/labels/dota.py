@@ -161,7 +161,11 @@ _FOLDERS = ("", "labelTxt", "labelTxt-v1.0", "labelTxt-v1.5", "labelTxt-v2.0", "
 
 def noted_resolution(image: Path) -> float | None:
     """An image's metres per pixel, from the ``gsd:`` line of its label or meta file."""
-    for folder in image.absolute().parents[:3]:
+    parents = image.absolute().parents
+    for depth, folder in enumerate(parents[:3]):
+        # Further up, only an `images` folder shows that a label file of this name is the image's.
+        if depth and not parents[depth - 1].name.lower().startswith("images"):
+            continue
         for labels in _FOLDERS:
             path = folder / labels / f"{image.stem}.txt"
             if path.is_file():

@@ -4,6 +4,7 @@ import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +26,13 @@ from rs_plugins.formats.labels.record import (
     class_name,
     is_flagged,
 )
-from rs_plugins.imagery.georeference import LONGITUDE_LATITUDE, Georeference, reprojected
+from rs_plugins.imagery.georeference import (
+    LONGITUDE_LATITUDE,
+    Georeference,
+    ground_areas,
+    is_geographic,
+    reprojected,
+)
 
 CLASS_FIELDS = ("class", "class_name", "classname", "label", "category", "type", "name")
 MAX_FIELDS = 2000
@@ -58,14 +65,75 @@ class Layer:
     def is_area(self) -> bool:
         return class_key(self.name).endswith(AREA_CLASSES)
 
-    def in_crs(self, crs: str) -> np.ndarray:
-        source = self.crs or crs
+    @cached_property
+    def _tree(self) -> shapely.STRtree:
+        shapes = self.geometries
+        if self.crs and is_geographic(self.crs):
+            # A shape drawn across 180 degrees has corners near both ends of the range.
+            west, _, east, _ = shapely.bounds(shapes).T
+            shapes = shapes.copy()
+            for row in np.flatnonzero(east - west > 300):
+                moved = shapely.transform(shapes[row], lambda xy: xy + 360 * (xy < (0, -np.inf)))
+                if np.ptp(moved.bounds[::2]) < 60 and moved.area > 0:
+                    shapes[row] = moved
+        return shapely.STRtree(shapes)
+
+    def _in_units(self, metres: float, crs: str) -> float:
+        """About that length in the layer's units."""
+        return metres / 111_000 if is_geographic(self.crs or crs) else metres
+
+    def on(self, place: Georeference, clipped: bool = False) -> tuple[np.ndarray, np.ndarray]:
+        """The rows that touch a scene, and their shapes in its pixels.
+
+        A ``clipped`` shape is cut to the scene's surroundings, and keeps its true edges, which
+        are straight in the layer's coordinates and curved in the scene's.
+        """
+        crs, found = self.crs or place.crs, []
         try:
-            return shapely.transform(self.geometries, lambda xy: reprojected(xy, source, crs))
+            bounds, tree = place.bounds_in(crs), self._tree
         except InputError as error:
             raise InputError(f"{self.path}: {error}") from None
-        except ShapelyError:
-            raise InputError(f"{self.path} lies outside its coordinate system.") from None
+        bounds += np.outer([-0.01, 0.01], bounds[2:] - bounds[:2]).ravel()
+        for turn in (0, -360, 360) if is_geographic(crs) else (0,):
+            near = (
+                shapely.box(*np.add(bounds, (turn, 0) * 2)) if np.isfinite(bounds).all() else None
+            )
+            shapes = tree.geometries[rows := tree.query(near)]
+            if clipped:
+                shapes = _polygons(shapes) & near
+            if clipped and crs != place.crs:
+                shapes = shapely.segmentize(shapes, self._in_units(200, crs))
+            found.append((rows, shapes))
+        rows, shapes = map(np.concatenate, zip(*found, strict=True))
+        points, owners = shapely.get_coordinates(shapes, return_index=True)
+        points = place.pixels_of(points, crs)
+        # A shape that the scene's projection cannot hold is far from the scene.
+        is_far = np.isin(np.arange(len(rows)), owners[~np.isfinite(points).all(axis=1)])
+        shapes = shapely.set_coordinates(shapes, np.nan_to_num(points, posinf=0, neginf=0))
+        shapes = _polygons(shapes) if clipped else shapes
+        # A zone that only shares an edge with the scene is not on it.
+        inset = 1e-3 if clipped else 0
+        scene = shapely.box(inset, inset, place.width - inset, place.height - inset)
+        wanted = np.flatnonzero(~is_far & shapely.intersects(scene, shapes))
+        wanted = wanted[np.argsort(rows[wanted], kind="stable")]
+        rows, starts = np.unique(rows[wanted], return_index=True)
+        # A shape that is cut at 180 degrees has been found on both sides.
+        shapes, ends = shapes[wanted], np.append(starts[1:], len(wanted))
+        for at in np.flatnonzero(ends - starts > 1) if clipped else ():
+            shapes[starts[at]] = shapely.union_all(shapes[starts[at] : ends[at]])
+        return rows, shapes[starts]
+
+    def areas(self, crs: str) -> np.ndarray:
+        """Each shape's, in square metres. ``crs`` is for a layer that names none."""
+        shapes = shapely.segmentize(_polygons(self._tree.geometries), self._in_units(5000, crs))
+        return ground_areas(shapes, lambda xy: reprojected(xy, self.crs or crs, LONGITUDE_LATITUDE))
+
+
+def _polygons(shapes: np.ndarray) -> np.ndarray:
+    """Valid ones, whose intersections can be taken."""
+    shapes, is_invalid = shapes.copy(), ~shapely.is_valid(shapes)
+    shapes[is_invalid] = shapely.buffer(shapely.make_valid(shapes[is_invalid]), 0)
+    return shapes
 
 
 def _geojson(source: LabelFile) -> Layer:
@@ -154,20 +222,6 @@ def read_layers(source: LabelFile) -> Iterator[Layer]:
         raise InputError(f"{path} is damaged, or lacks its side files. Export it again.") from None
 
 
-def shapes_on(
-    layer: Layer, places: Mapping[Path, Georeference]
-) -> Iterator[tuple[Path, np.ndarray, np.ndarray]]:
-    """Each image that the layer touches, with the rows that touch it and their shapes in pixels."""
-    trees = {
-        crs: shapely.STRtree(layer.in_crs(crs)) for crs in {each.crs for each in places.values()}
-    }
-    for image, place in places.items():
-        tree = trees[place.crs]
-        rows = np.sort(tree.query(shapely.Polygon(place.outline), "intersects"))
-        if len(rows):
-            yield image, rows, shapely.transform(tree.geometries[rows], place.to_pixels)
-
-
 def outlines_of(shapes: np.ndarray) -> list[list[float]]:
     points, owners = shapely.get_coordinates(shapes, return_index=True)
     ends = (2 * np.bincount(owners, minlength=len(shapes))).cumsum()
@@ -185,7 +239,13 @@ def labels_on(
     scores = layer.field("score") or [None] * len(names)
     is_area = np.array([class_key(name) in AREA_CLASSES for name in names], bool)
     labels, used = {}, np.zeros(len(names), bool)
-    for image, rows, shapes in shapes_on(layer, places):
+    for image, place in places.items():
+        rows, shapes = layer.on(place)
+        edged_rows, edged = layer.on(place, clipped=True) if is_area.any() else (rows, shapes)
+        areas = edged[is_area[edged_rows]]
+        if is_area[rows].all() and not len(areas):
+            continue
+        used[edged_rows[is_area[edged_rows]]] = True
         used[rows], collected = True, LabelBuilder()
         for row, shape, outline in zip(rows.tolist(), shapes, outlines_of(shapes), strict=True):
             if isinstance(shape, shapely.MultiPoint):
@@ -194,7 +254,6 @@ def labels_on(
             elif not is_area[row]:
                 collected.outline(names[row], outline, is_flagged(flags[row]))
                 collected.scored(scores[row])
-        areas = shapely.make_valid(shapes[is_area[rows]])
         area = shapely.union_all(areas) if len(areas) else None
         labels[image] = replace(collected.labels(), area=area)
     if len(used) and not used.any():

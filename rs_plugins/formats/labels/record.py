@@ -281,3 +281,7 @@ def label_kind(scenes: Iterable[LabelledImage]) -> LabelKind:
     sides = np.abs(objects.points - np.roll(objects.points, 1, axis=1))
     is_slanted = sides.min(axis=2) > 0.01 * sides.max(axis=2) + 1e-6
     return LabelKind.HORIZONTAL if len(objects) and not is_slanted.any() else LabelKind.ORIENTED
+
+
+def files_of(scenes: Iterable[LabelledImage]) -> list[Path]:
+    return [path for each in scenes for path in (each.image, each.label_path) if path]

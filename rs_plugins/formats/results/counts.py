@@ -2,7 +2,7 @@
 
 import csv
 import errno
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from rasterio.errors import RasterioIOError
 
 from rs_plugins.formats.results.layers import as_text, write_layer
 from rs_plugins.geometry.objects import Objects
+from rs_plugins.imagery.finding import PICTURE_MARK
 from rs_plugins.imagery.georeference import Georeference
 
 
@@ -21,14 +22,16 @@ def write_counts(
     keys: Sequence[str],
     rows: Iterable[tuple[Sequence[str], np.ndarray]],
     classes: Sequence[str],
+    **columns: Sequence[float],
 ) -> None:
-    """A line for each class of each row."""
+    """A line for each class of each row. Further ``columns`` have a value for each row."""
     with path.open("w", encoding="utf-8", newline="") as file:
         table = csv.writer(file)
-        table.writerow([*keys, "class", "count"])
-        for names, counts in rows:
+        table.writerow([*keys, "class", "count", *columns])
+        for row, (names, counts) in enumerate(rows):
+            further = [each[row] for each in columns.values()]
             table.writerows(
-                [*map(as_text, (*names, name)), f"{round(count, 4):.12g}"]
+                [*map(as_text, (*names, name)), f"{round(count, 4):.12g}", *further]
                 for name, count in zip(classes, counts.tolist(), strict=True)
             )
 
@@ -48,19 +51,19 @@ def write_points(path: Path, objects: Objects, classes: Sequence[str]) -> None:
 def write_zones(
     path: Path,
     shapes: np.ndarray,
-    names: Sequence[str],
-    counts: np.ndarray,
-    classes: Sequence[str],
-    crs: str | None,
+    ours: Sequence[tuple[str, Any]],
+    theirs: Mapping[str, list[Any]],
+    crs: str,
 ) -> None:
-    """A field for each class, and their sum. A zone that is on no image has none."""
-    fields = dict(zone=np.array(names, object), count=counts.sum(axis=1).round(4))
-    taken = {"fid", "geom", *fields}
-    for name, column in zip(classes, counts.T, strict=True):
+    """Our fields and then the user's. A name that is taken gets an underscore."""
+    fields, taken = dict[str, Any](), {"fid", "geom"}
+    for name, values in (*ours, *theirs.items()):
+        if name == "zone" and fields.get(name) == values:
+            continue
         while name.casefold() in taken:
             name += "_"
         taken.add(name.casefold())
-        fields[name] = column.round(4)
+        fields[name] = values
     write_layer(path, "zones", shapes, fields, crs)
 
 
@@ -74,6 +77,7 @@ def density_geotiff(
     layout |= dict(sparse_ok=True, crs=place.crs, transform=transform, dtype="float32")
     sums: list[tuple[Any, float]] = []
     with rasterio.open(path, "w", "GTiff", shape[1], shape[0], len(classes), **layout) as file:
+        file.update_tags(TIFFTAG_SOFTWARE=PICTURE_MARK)
         file.descriptions = tuple(classes)
 
         def write(row: int, column: int, density: np.ndarray) -> None:

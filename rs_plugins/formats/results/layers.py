@@ -3,6 +3,7 @@
 import csv
 import io
 from collections.abc import Mapping, Sequence
+from datetime import date, datetime
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +15,12 @@ from shapely.affinity import translate
 from rs_plugins.formats.labels.label_file import GENERATOR
 from rs_plugins.geometry.objects import Objects
 from rs_plugins.geometry.shapes import clockwise_corners, signed_areas
-from rs_plugins.imagery.georeference import Georeference, ellipsoid, reprojected
+from rs_plugins.imagery.georeference import Georeference, ellipsoid, is_geographic, reprojected
 
 # About a millimetre.
 _DEGREE_DIGITS = 8
+# In metres. A projection still serves for scenes this far from its own.
+_NEAR = 1e6
 _MEASURES = ("length_m", "width_m", "heading_deg")
 
 Parts = Sequence[tuple[Objects, Georeference]]
@@ -56,18 +59,33 @@ def _are_points(parts: Parts) -> bool:
     )
 
 
-def on_map(parts: Parts, classes: Sequence[str]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """shapely's shapes, in the coordinate system of the first scene, and their fields."""
+def common_crs(places: Sequence[Georeference]) -> str:
+    """The first scene's coordinate system, or degrees if other scenes lie too far out of it."""
+    first, middle = places[0], places[0].to_degrees(np.zeros(2))
+    for place in places:
+        if (
+            place.crs != first.crs
+            and ellipsoid().inv(*middle, *place.to_degrees(np.zeros(2)))[2] > _NEAR
+        ):
+            return "EPSG:4326"
+    return first.crs
+
+
+def on_map(parts: Parts, classes: Sequence[str]) -> tuple[np.ndarray, dict[str, np.ndarray], str]:
+    """shapely's shapes, their fields, and their coordinate system."""
+    crs = common_crs([place for _, place in parts])
     corners = np.concatenate(
         [
-            reprojected(place.to_map(clockwise_corners(objects.points)), place.crs, parts[0][1].crs)
-            for objects, place in parts
+            reprojected(place.to_map(clockwise_corners(it.points)), place.crs, crs)
+            for it, place in parts
         ]
     )
+    if is_geographic(crs):
+        corners[..., 0] = np.unwrap(corners[..., 0], period=360)
     shapes = (
         shapely.points(corners[:, 0]) if _are_points(parts) else shapely.polygons(_rings(corners))
     )
-    return shapes, _attributes(parts, classes)
+    return shapes, _attributes(parts, classes), crs
 
 
 def _rings(corners: np.ndarray) -> np.ndarray:
@@ -115,12 +133,28 @@ def _cut_at_antimeridian(ring: np.ndarray) -> dict[str, Any]:
 
 
 def write_geopackage(path: Path, parts: Parts, classes: Sequence[str]) -> None:
-    """In the first raster's own coordinate system."""
-    write_layer(path, "detections", *on_map(parts, classes), parts[0][1].crs)
+    write_layer(path, "detections", *on_map(parts, classes))
+
+
+def _column(values: Sequence[Any] | np.ndarray) -> np.ma.MaskedArray:
+    """A field's values in the one type that holds them all, with the missing ones masked."""
+    if isinstance(values, np.ndarray):
+        return np.ma.asarray(values)
+    present, is_missing = [it for it in values if it is not None], [it is None for it in values]
+    kinds = set(map(type, present))
+    if kinds and (kinds <= {int, float} or kinds in ({bool}, {date}, {datetime})):
+        dtype = (
+            "datetime64[D]" if date in kinds else "datetime64[ms]" if datetime in kinds else None
+        )
+        filled = np.array([present[0] if it is None else it for it in values], dtype)
+        if filled.dtype.kind in "bifM":
+            return np.ma.array(filled, mask=is_missing)
+    texts = [orjson.dumps(it).decode() if isinstance(it, dict | list) else str(it) for it in values]
+    return np.ma.array(np.array(texts, object), mask=is_missing)
 
 
 def write_layer(
-    path: Path, name: str, shapes: np.ndarray, fields: Mapping[str, np.ndarray], crs: str | None
+    path: Path, name: str, shapes: np.ndarray, fields: Mapping[str, Any], crs: str | None
 ) -> None:
     """Write a GeoPackage, marked as our output so that it is not taken for labels."""
     import pyogrio  # It loads a GDAL of its own, which most runs do not need.
@@ -128,12 +162,13 @@ def write_layer(
     kinds = set(shapely.get_type_id(shapes).tolist())
     kind = "Point" if kinds == {0} else "Polygon" if kinds <= {3} else "Unknown"
     # Through memory, since GDAL does not report a full disk, and reads `!` in a path as an archive.
-    content = io.BytesIO()
+    content, columns = io.BytesIO(), list(map(_column, fields.values()))
     pyogrio.raw.write(
         content,
         shapely.to_wkb(shapes),
-        list(fields.values()),
+        [each.data for each in columns],
         list(fields),
+        field_mask=[np.ma.getmaskarray(each) for each in columns],
         layer=name,
         driver="GPKG",
         geometry_type=kind,
