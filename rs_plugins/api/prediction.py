@@ -8,7 +8,7 @@ from typing import Any
 
 from rs_plugins.api.loading import PathLike
 from rs_plugins.api.survey import ImagePaths, Survey, takes_options
-from rs_plugins.files.outputs import refuse_inputs, refuse_to_replace, staged
+from rs_plugins.files.outputs import locked, refuse_inputs, refuse_to_replace, staged
 from rs_plugins.geometry.objects import Objects
 from rs_plugins.inference.batches import Job
 from rs_plugins.inference.detected import Detected, as_png, geodataframe
@@ -65,11 +65,12 @@ class Prediction(dict[str, Detected]):
         sources = {name: each.source for name, each in self.items()}
         paths = [out / path for path in files.files(sources)]
         refuse_inputs(paths, (path for each in locations_of(sources) for path in each.files))
-        if not overwrite:
-            refuse_to_replace(paths, "Choose another folder, or pass overwrite=True.")
-        for name, found in self.items():
-            files.write_image(stage, name, sources[name], found)
-        files.write_common(stage, sources, self)
+        with locked(Path(out)):
+            if not overwrite:
+                refuse_to_replace(paths, "Choose another folder, or pass overwrite=True.")
+            for name, found in self.items():
+                files.write_image(stage, name, sources[name], found)
+            files.write_common(stage, sources, self)
 
 
 @takes_options

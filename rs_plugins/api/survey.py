@@ -13,7 +13,7 @@ from rs_plugins.files.location import Location
 from rs_plugins.files.outputs import Stage, locked, refuse_inputs
 from rs_plugins.files.workspace import Workspace
 from rs_plugins.imagery.finding import find_images
-from rs_plugins.inference.batches import ProcessGroup
+from rs_plugins.inference.batches import ProcessGroup, error_naming
 from rs_plugins.inference.journal import FolderJournal
 from rs_plugins.inference.model import Model
 from rs_plugins.inference.options import Options
@@ -88,9 +88,11 @@ class Survey(ExitStack):
                 source = opener.file(path)
                 if need_place or mosaic or self.area:
                     source.placed()
+                # A sheet that the model would refuse alone is refused in a mosaic too.
+                opener.preprocessing.resampling(source.resolution)
                 sources[name] = source
             except InputError as error:
-                self.failures[name] = str(error)
+                self.failures[name] = error_naming(error, path)
         area, opened = self.area, sources.values()
         if area and opened and not any(len(area.on(each.placed())[0]) for each in opened):
             raise InputError(

@@ -1,6 +1,7 @@
 """Which of a folder's files are images."""
 
 import logging
+import struct
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -25,11 +26,20 @@ _SIDE_SUFFIXES = frozenset(
 
 
 def is_our_picture(path: Path) -> bool:
-    """Whether it is a picture or a density map that we wrote, by the mark in its first bytes."""
+    """Whether it is a picture or a density map that we wrote, by its Software tag."""
+    from PIL.TiffImagePlugin import SOFTWARE, ImageFileDirectory_v2
+
     if path.suffix not in (".png", ".tif"):
         return False
-    with suppress(OSError), path.open("rb") as file:
-        return PICTURE_MARK.encode() in file.read(4096)
+    with suppress(OSError, SyntaxError, ValueError, struct.error), path.open("rb") as file:
+        start = file.read(4096)
+        if path.suffix == ".png":
+            return PICTURE_MARK.encode() in start
+        tags = ImageFileDirectory_v2(start[: 16 if start[2:3] == b"+" else 8])  # BigTIFF has a +.
+        if tags.next < len(start):
+            file.seek(tags.next)
+            tags.load(file)
+        return tags.get(SOFTWARE) == PICTURE_MARK
     return False
 
 

@@ -41,6 +41,17 @@ def is_geographic(crs: str) -> bool:
     return bool(_transformer(crs, crs).source_crs.is_geographic)
 
 
+@functools.lru_cache(64)
+def world_width(crs: str) -> float:
+    """How far x moves once round the Earth, as in degrees or Web Mercator. Otherwise it is 0."""
+    if is_geographic(crs):
+        return 360
+    lattice = np.stack(np.meshgrid([10.0, 20.0, 30.0], [0.0, 40.0]), axis=-1)
+    with np.errstate(invalid="ignore"):
+        steps = np.diff(reprojected(lattice, LONGITUDE_LATITUDE, crs)[..., 0])
+        return 36 * float(steps.mean()) if np.ptp(steps) < 1e-6 * steps.mean() else 0
+
+
 def ground_areas(shapes: np.ndarray, to_degrees: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
     """In square metres on the ellipsoid, of shapes whose edges are short."""
     parts, owners = shapely.get_parts(shapes, return_index=True)
@@ -78,10 +89,10 @@ class Georeference:
     def pixels_of(self, points: np.ndarray, crs: str) -> np.ndarray:
         """Points of another coordinate system. Longitudes are taken on this scene's side of 180."""
         on_map = reprojected(points, crs, self.crs)
-        if is_geographic(self.crs):
+        if width := world_width(self.crs):
             middle = self.outline[:, 0].mean()
-            turns = np.nan_to_num(np.rint((on_map[..., :1] - middle) / 360), posinf=0, neginf=0)
-            on_map = on_map - turns * (360, 0)
+            turns = np.nan_to_num(np.rint((on_map[..., :1] - middle) / width), posinf=0, neginf=0)
+            on_map = on_map - turns * (width, 0)
         with np.errstate(invalid="ignore"):
             return self.to_pixels(on_map)
 
@@ -90,7 +101,7 @@ class Georeference:
         bounds = [*self.outline.min(axis=0), *self.outline.max(axis=0)]
         if crs != self.crs:
             bounds = list(_transformer(self.crs, crs).transform_bounds(*bounds))
-        bounds[2] += 360 * (is_geographic(crs) and bounds[2] < bounds[0])
+        bounds[2] += world_width(crs) * (bounds[2] < bounds[0])
         return np.array(bounds)
 
     def to_degrees(self, points: np.ndarray) -> np.ndarray:

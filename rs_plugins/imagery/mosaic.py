@@ -143,7 +143,7 @@ def _reprojected(
     from rasterio import Affine
     from rasterio.warp import Resampling, reproject
 
-    def warped(bands: np.ndarray, method: Resampling, **options: Any) -> np.ndarray:
+    def by_gdal(bands: np.ndarray, method: Resampling, **options: Any) -> np.ndarray:
         out = np.zeros((len(bands), size[1], size[0]), bands.dtype)
         grids = dict(src_transform=Affine(*source[0].ravel()), src_crs=source[1])
         grids |= dict(dst_transform=Affine(*target[0].ravel()), dst_crs=target[1])
@@ -152,8 +152,8 @@ def _reprojected(
     # No-data is left out of the interpolation, where it would darken the pixels beside it.
     bands = np.where(quality > 0, np.moveaxis(values, 2, 0), np.float32("nan"))
     method = Resampling.nearest if nearest else Resampling.lanczos
-    moved = warped(bands, method, src_nodata=np.nan, dst_nodata=np.nan)
-    quality = warped(quality[None], Resampling.nearest)[0] * np.isfinite(moved[0])
+    moved = by_gdal(bands, method, src_nodata=np.nan, dst_nodata=np.nan)
+    quality = by_gdal(quality[None], Resampling.nearest)[0] * np.isfinite(moved[0])
     moved = np.moveaxis(np.nan_to_num(moved), 0, 2)
     if values.dtype == np.uint8:
         moved = np.rint(moved).clip(0, 255).astype(np.uint8)

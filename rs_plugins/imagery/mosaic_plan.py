@@ -1,7 +1,8 @@
 """Which sheets make up a mosaic, on what grid, and in which order they win."""
 
+import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -21,6 +22,8 @@ _GAP = 1.5
 _SAME_SCALE = 1.15
 # A grid takes in this many pixels of a neighbour on another grid, for objects on their border.
 _CONTEXT = 256
+# Sheets of one survey overlap by less than this share, so more suggests two dates.
+_MOSTLY = 0.6
 # Stands in for the coordinate system of a VRT, whose sheets are placed in its pixels.
 _PLANE = "EPSG:3857"
 
@@ -90,15 +93,24 @@ class MosaicPlan:
         footprints = _footprints([each.place for each in sheets], grid)
         return cls(grid, sheets, footprints, np.ones(len(sheets), bool))
 
-    def hidden_sheets(self) -> list[tuple[Path, Path]]:
-        """Each sheet that lies mostly under one that wins over it, with that one."""
-        shapes, winners = self.footprints, dict[int, int]()
-        under, over = shapely.STRtree(shapes).query(shapes, "intersects")
-        under, over = (each[(over < under) & self.is_own[under]] for each in (under, over))
-        is_hidden = shapely.area(shapes[under] & shapes[over]) > 0.6 * shapely.area(shapes[under])
-        for hidden, winner in sorted(zip(under[is_hidden], over[is_hidden], strict=True)):
-            winners.setdefault(hidden, winner)
-        return [(self.sheets[a].path, self.sheets[b].path) for a, b in winners.items()]
+    def hidden_sheets(self) -> Iterator[tuple[Path, Path]]:
+        """Each sheet that lies mostly under those that win over it, with the largest of them."""
+        shapes, tree = self.footprints, shapely.STRtree(self.footprints)
+        for row in np.flatnonzero(self.is_own).tolist():
+            over = np.sort(near := tree.query(shapes[row]))[: (near < row).sum()]
+            covers = shapes[over] & shapes[row]
+            if shapely.union_all(covers).area > _MOSTLY * shapes[row].area:
+                yield self.sheets[row].path, self.sheets[over[shapely.area(covers).argmax()]].path
+
+
+def warn_of_hidden_sheets(plans: Sequence[MosaicPlan]) -> None:
+    if hidden := [pair for plan in plans for pair in plan.hidden_sheets()]:
+        under, over = hidden[0]
+        more = f" So do {len(hidden) - 1} more pairs." * (len(hidden) > 1)
+        logging.getLogger(__name__).warning(
+            f"{over} and {under} mostly cover the same ground, and the first was used there.{more} "
+            "If they are two dates, run each alone."
+        )
 
 
 def plan_mosaics(sheets: Sequence[Sheet], trained_on: Sequence[float] | None) -> list[MosaicPlan]:

@@ -104,7 +104,7 @@ Read = Callable[[Window], np.ndarray]
 class StripCache:
     """Decoded rows in temporary files, so that a row of tiles decodes each of them once."""
 
-    ROWS = 64
+    ROWS, MAX_FILES = 64, 300
 
     def __init__(self, read: Read, width: int, height: int) -> None:
         self._read, self.width, self.height = read, width, height
@@ -113,6 +113,8 @@ class StripCache:
 
     def _strip(self, top: int) -> np.ndarray:
         if top not in self._strips:
+            if len(self._strips) >= self.MAX_FILES:
+                del self._strips[next(iter(self._strips))]
             values = self._read((0, top, self.width, min(top + self.ROWS, self.height)))
             file = tempfile.TemporaryFile()  # noqa: SIM115
             # Mapped afresh for each read, so that the strips do not stay in this process's memory.

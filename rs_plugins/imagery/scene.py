@@ -16,7 +16,7 @@ from rs_plugins.imagery.radiometry import Radiometry
 from rs_plugins.imagery.raster import Raster, Window, open_raster
 
 _STRIP_PIXELS = 1 << 23
-# Averaging two pixels blurs by a variance of 1/16 of the new pixel, and half of that undoes it.
+# The weight of the Laplacian that undoes the blur of averaging: half that blur's variance of 1/16.
 _SHARPENING = 0.03
 # Below this, cubic interpolation would skip pixels.
 _LEAST_CUBIC_FACTOR = 0.6
@@ -167,13 +167,14 @@ def inside_shape(shape: Any, window: Window) -> np.ndarray:
 
 
 class PartOfScene(Scene):
-    """A scene in which everything outside a shapely shape is no-data."""
+    """A scene that is no-data outside a mask, which ``inside`` gives for any window."""
 
-    def __init__(self, scene: Scene, shape: Any) -> None:
-        self.scene, self.shape, self.width, self.height = scene, shape, scene.width, scene.height
+    def __init__(self, scene: Scene, inside: Callable[[Window], np.ndarray]) -> None:
+        self.scene, self.inside, self.width, self.height = scene, inside, scene.width, scene.height
 
     def native(self, window: Window) -> Pixels:
-        (values, valid), inside = self.scene.native(window), inside_shape(self.shape, window)
+        (values, valid), inside = self.scene.native(window), self.inside(window)
+        self.is_estimated = self.scene.is_estimated
         return Pixels(values * inside[..., None], inside if valid is None else valid & inside)
 
 

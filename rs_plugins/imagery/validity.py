@@ -8,6 +8,8 @@ import numpy as np
 _LEAST_RUN = 64
 # A patch of fill that is cut by a window's edge is larger than any white object.
 _LEAST_AREA = 64 * 64
+# In 8 bits, fill lies within the first of black or white, and its fringe within the second.
+_FILL_LEVELS, _FRINGE_LEVELS = 6, 12
 
 
 def is_transparency(alpha: np.ndarray) -> bool:
@@ -59,8 +61,9 @@ def fill_in(values: np.ndarray, fills: tuple[float, ...], on_border: np.ndarray)
 def collar_in(pixels: np.ndarray) -> np.ndarray:
     """``(H, W)``: the black or white fill in an 8-bit image.
 
-    Fill is a patch that is large or reaches the image's edge, and is mostly pure black or white.
-    The rest of the patch is the fringe that JPEG or resampling gives it.
+    Fill is a patch that is large or runs along the image's edge, and is mostly of one value. The
+    rest of the patch is the fringe that JPEG or resampling gives it. Black sea and white snow
+    differ from fill in having objects on them.
     """
     import cv2
 
@@ -68,14 +71,32 @@ def collar_in(pixels: np.ndarray) -> np.ndarray:
         # In deep data, `fill_in` has found the fill. What is left past black or white is ground.
         return np.zeros(pixels.shape[:2], bool)
     channels = list(np.moveaxis(pixels, 2, 0))
-    distance = np.minimum(reduce(np.maximum, channels), abs(255 - reduce(np.minimum, channels)))
-    if not (is_pure := distance <= 1).any():
-        return is_pure
-    count, patches, stats, _ = cv2.connectedComponentsWithStats((distance <= 12).view(np.uint8))
+    distance = np.minimum(reduce(np.maximum, channels), 255 - reduce(np.minimum, channels))
+    if not (is_near := distance <= _FRINGE_LEVELS).any():
+        return is_near
+    levels = np.bincount(distance[is_near])
+    usual = levels.argmax() if levels[:_FILL_LEVELS].max() > 0.8 * levels.sum() else 0
+    is_pure = distance <= max(1, usual)
+    count, patches, stats, _ = cv2.connectedComponentsWithStats(is_near.view(np.uint8))
     areas = stats[:, cv2.CC_STAT_AREA]
     is_fill = areas >= _LEAST_AREA
     for edge in (patches[0], patches[-1], patches[:, 0], patches[:, -1]):
         is_fill[edge] |= np.bincount(edge, minlength=count)[edge] >= min(_LEAST_RUN, len(edge) // 4)
     is_fill &= 2 * np.bincount(patches[is_pure], minlength=count) > areas
     is_fill[0] = False
+    if is_fill.any():
+        is_fill &= np.bincount(patches[_beside_islands(is_pure, distance)], minlength=count) < 2
     return is_fill[patches]
+
+
+def _beside_islands(is_pure: np.ndarray, distance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The row and column of a pixel beside each small, distinct thing that pure pixels enclose."""
+    import cv2
+
+    count, islands, stats, _ = cv2.connectedComponentsWithStats((~is_pure).view(np.uint8))
+    wanted = np.bincount(islands[distance > 4 * _FRINGE_LEVELS], minlength=count) > 0
+    wanted &= stats[:, cv2.CC_STAT_AREA] < _LEAST_AREA
+    wanted[np.concatenate([[0], islands[0], islands[-1], islands[:, 0], islands[:, -1]])] = False
+    rows, columns = np.nonzero(wanted.take(islands))
+    first = np.unique(islands[rows, columns], return_index=True)[1]
+    return rows[first] - 1, columns[first]

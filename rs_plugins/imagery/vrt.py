@@ -55,8 +55,10 @@ def placements(path: Path) -> list[Placement] | None:
             old, new = (
                 tuple(float(it.get(key, 0)) for key in keys) for it in rects if it is not None
             )
-            by_band[-1].append(Placement(files[name], old, new, source.findtext("NODATA")))
+            no_data = source.findtext("NODATA") or band.findtext("NoDataValue")
+            by_band[-1].append(Placement(files[name], old, new, no_data))
     is_same = by_band and all(each == by_band[0] for each in by_band)
+    is_same = is_same and root.find("*/ColorTable") is None
     if not is_same or set(files.values()) != {each.path for each in by_band[0]}:
         return None
     return by_band[0][::-1] or None

@@ -1,6 +1,5 @@
 """What a model is run on: a file, an array, an open dataset, or sheets that make one scene."""
 
-import logging
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
@@ -20,11 +19,17 @@ from rs_plugins.imagery.georeference import (
     read_georeference,
 )
 from rs_plugins.imagery.mosaic import Mosaic
-from rs_plugins.imagery.mosaic_plan import MosaicPlan, Sheet, plan_mosaics, touching_groups
+from rs_plugins.imagery.mosaic_plan import (
+    MosaicPlan,
+    Sheet,
+    plan_mosaics,
+    touching_groups,
+    warn_of_hidden_sheets,
+)
 from rs_plugins.imagery.opening import locate
 from rs_plugins.imagery.pixel_reader import band_numbers
 from rs_plugins.imagery.raster import GdalRaster, Raster, open_raster, raster_of
-from rs_plugins.imagery.scene import RasterScene, Scene
+from rs_plugins.imagery.scene import PartOfScene, RasterScene, Scene
 from rs_plugins.tiling.preprocessing import Preprocessing
 from rs_plugins.tiling.regions import Region
 
@@ -118,7 +123,7 @@ class SourceOpener:
             # GDAL would give all the sheets one stretch, and pass over their masks.
             sheets = replace(self, bands=self._bands(raster))
             with closing(Mosaic(plan, lambda it: sheets.open_file(it.path, it.no_data))) as mosaic:
-                yield mosaic
+                yield PartOfScene(mosaic, raster.mask) if raster.has_mask else mosaic
 
     def _fields(
         self, size: tuple[int, int], place: Georeference | None, noted: float | None = None
@@ -131,6 +136,8 @@ class SourceOpener:
         """``resolution`` is the one that its labels state."""
         with open_raster(path) as raster:
             self._bands(raster)  # Refuses bands that do not suit the model.
+        if vrt.is_vrt(path) and (plan := MosaicPlan.of_vrt(path)):
+            warn_of_hidden_sheets([plan])
         place = find_georeference(path)
         noted = resolution or noted_resolution(path)
         fields = self._fields((raster.width, raster.height), place, noted)
@@ -170,13 +177,7 @@ class SourceOpener:
                 plan=plan,
                 **self._fields((plan.place.width, plan.place.height), plan.place),
             )
-        if hidden := [pair for plan in plans for pair in plan.hidden_sheets()]:
-            under, over = hidden[0]
-            more = f" So do {len(hidden) - 1} more pairs." * (len(hidden) > 1)
-            logging.getLogger(__name__).warning(
-                f"{over} and {under} mostly cover the same ground. The first was used there, being "
-                f"the finer or the earlier by name.{more} If they are two dates, run each alone."
-            )
+        warn_of_hidden_sheets(plans)
         return sources
 
 

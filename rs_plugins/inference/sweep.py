@@ -16,7 +16,7 @@ from rs_plugins.files.outputs import digest
 from rs_plugins.imagery.scene import shape_of_mask
 from rs_plugins.inference import batches
 from rs_plugins.inference.batches import Failure, Job, ProcessGroup, Tile
-from rs_plugins.inference.journal import Journal
+from rs_plugins.inference.journal import Arrays, Journal
 from rs_plugins.inference.sources import SceneSource
 from rs_plugins.inference.tasks.base import Task
 from rs_plugins.progress import Advance, progress
@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     from rs_plugins.inference.model import Model
 
 _SMALLEST_FALLBACK = 256
+# The journal keeps each tile's mask of no-data under this key, beside the arrays of its task.
+_UNSEEN = "unseen"
 Result = TypeVar("Result")
 Finish = Callable[[Job, Any, Callable[[], np.ndarray]], Result]
 """Takes a scene's job, its joined result, and a function that gives the ground that was seen."""
@@ -75,7 +77,7 @@ class Sweep:
             wider: dict[str, TilePlan] = {}
             with closing(self._run(list(jobs.values()), failures)) as finished:
                 for job in finished:
-                    joined = self.task.join(job, partial(self.journal.read, job.key))
+                    joined = self.task.join(job, partial(self._task_entry, job))
                     if isinstance(joined, TilePlan):
                         wider[job.name] = joined
                         continue
@@ -90,16 +92,23 @@ class Sweep:
                 wider.update(widened)
             jobs = {name: replace(jobs[name], plan=wider[name]) for name in sorted(wider)}
 
+    def _task_entry(self, job: Job, step: Step) -> Arrays:
+        return {key: it for key, it in self.journal.read(job.key, step).items() if key != _UNSEEN}
+
     def _seen(self, job: Job) -> np.ndarray:
         """Shapes in the scene's pixels that do not overlap: the ground that the network saw."""
         grid, area = job.plan.grids[0], job.source.area
         windows = np.flatnonzero(grid.wanted)
         shapes = shapely.box(*grid.cores[windows].T)
         for row, window in enumerate(windows.tolist()):
-            unseen = self.journal.read(job.key, Step(0, window, 0))["unseen"]
+            unseen = self.journal.read(job.key, Step(0, window, 0))[_UNSEEN]
             if unseen.size:
                 shapes[row] -= shape_of_mask(unseen, grid.windows[window])
-        return shapes & shapely.union_all(area.shapes) if area else shapes
+            if area:
+                shapes[row] &= shapely.union_all(
+                    area.shapes[area.near(grid.cores[window])] & shapely.box(*grid.cores[window])
+                )
+        return shapes
 
     def _planned(self, name: str, source: SceneSource) -> Job:
         squaring = source.place.squaring if source.place else (1, 1)
@@ -147,7 +156,7 @@ class Sweep:
         pixels = [tile.pixels for tile in tiles if tile.pixels is not None]
         for tile, result in zip(tiles, self._results(pixels) or [None], strict=True):
             entry = self.task.journal_entry(tile, result)
-            self.journal.record(tile.job.key, tile.step, entry | dict(unseen=tile.unseen))
+            self.journal.record(tile.job.key, tile.step, entry | {_UNSEEN: tile.unseen})
         self.advance(len(tiles))
 
     def _results(self, tiles: list[np.ndarray]) -> Sequence[Any]:

@@ -154,4 +154,6 @@ class ZoneTotals:
             *zip(self.classes, self.counts.T.round(4), strict=True),
         ]
         shapes, theirs, crs = self.zones.as_layer(self.crs)
+        if theirs.get("zone") == self.zones.names:
+            del theirs["zone"]
         files.write_zones(path, shapes, ours, theirs, crs)

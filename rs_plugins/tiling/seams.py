@@ -65,20 +65,20 @@ def join_tiles(parts: Mapping[int, Objects], windows: np.ndarray, nms_iou: float
     is_faint = groups.is_cut & (views.scores < FAINT * groups.over(np.maximum, views.scores))
     is_mixed = is_faint[links[0]] != is_faint[links[1]]
     groups = _Groups(views, links[:, ~is_mixed], sights)
-    is_spare = is_faint & np.isin(np.arange(len(views)), links[:, is_mixed])
+    is_unlinked = is_faint & np.isin(np.arange(len(views)), links[:, is_mixed])
 
     # The tile that owns an object's centre must report it. Another tile is believed only if the
     # object is too large for the owner to see whole, and its own view is clear of borders.
     cores = tile_cores(windows)
-    slack = 2 * _SLACK * np.abs(np.where(np.isfinite(cores), cores - windows, 0))
-    reach = (cores + slack * (-1, -1, 1, 1))[tiles]
+    margins = np.abs(np.where(np.isfinite(cores), cores - windows, 0))
+    reach = (cores + 2 * _SLACK * margins * (-1, -1, 1, 1))[tiles]
     centres = (groups.extents[:, :2] + groups.extents[:, 2:]) / 2
     at_home = ((centres >= reach[:, :2]) & (centres <= reach[:, 2:])).all(axis=1)
     lengths = (bounds[:, 2:] - bounds[:, :2]).max(axis=1)
     context = ((bounds - sights) * (1, 1, -1, -1)).min(axis=1)
     is_clear = context >= np.maximum(_CLEARANCE, _CLEAR_SHARE * lengths)
-    is_large = lengths > 10 * np.where(slack > 0, slack, np.inf).min(axis=1)[tiles]
-    confirmed = groups.over(np.logical_or, (at_home | (is_clear & is_large)) & ~is_spare)
+    is_large = lengths > np.where(margins > 0, margins, np.inf).min(axis=1)[tiles]
+    confirmed = groups.over(np.logical_or, (at_home | (is_clear & is_large)) & ~is_unlinked)
 
     best = np.lexsort((-views.scores, -context, -groups.sight, groups.owner))[groups.starts]
     scores = np.where(groups.is_cut, groups.over(np.maximum, views.scores), views.scores)

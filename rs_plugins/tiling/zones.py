@@ -21,6 +21,7 @@ from rs_plugins.tiling.regions import Region
 
 _SIDE_SUFFIXES = ".dbf .prj .cpg .DBF .PRJ .CPG".split()
 _NAME_FIELDS = re.compile(r"(^|[\W_])(name|nom|nombre|naam|nome|title)($|[\W_\d])|name$")
+_OTHER_FIELDS = re.compile(r"file|path|user|layer|owner|editor|date|(global|gu|uu)_?id")
 
 
 def _name_columns(layer: Layer, field: str | None) -> list[Sequence[Any]]:
@@ -38,6 +39,7 @@ def _name_columns(layer: Layer, field: str | None) -> list[Sequence[Any]]:
         for key, values in layer.fields.items()
         if all(isinstance(each, str) and each for each in values)
         and len(set(values)) == len(values)
+        and not _OTHER_FIELDS.search(key.lower())
     }
     usual = [layer.field(key) for key in ("name", "zone", "label")]
     named = [values for key, values in texts.items() if _NAME_FIELDS.search(key)]
@@ -79,7 +81,7 @@ class Zones:
         return np.concatenate([layer.areas(crs) for layer in self.layers])
 
     def as_layer(self, crs: str) -> tuple[np.ndarray, dict[str, list[Any]], str]:
-        """The shapes and the user's fields, in the first layer's coordinate system, and that."""
+        """The shapes, the user's fields, and their CRS, which is the first layer's."""
         crs, shapes = self.layers[0].crs or crs, []
         fields: dict[str, list[Any]] = {key: [] for each in self.layers for key in each.fields}
         for layer in self.layers:

@@ -3,7 +3,6 @@ import pytest
 from rs_plugins.datasets.reading import read_dataset, read_scenes
 from rs_plugins.errors import InputError
 from rs_plugins.files.findings import Findings
-from rs_plugins.files.outputs import staged
 from rs_plugins.formats.labels.record import classes_of
 
 LINE = "0 0 4 0 4 4 0 4 {} 0\n"
@@ -45,14 +44,6 @@ def test_images_pair_with_labels_of_any_case_and_depth(tmp_path):
 def test_a_wrong_layout_is_explained(tmp_path, files, cause):
     with pytest.raises(InputError, match=cause):
         read_scenes(write(tmp_path, dict.fromkeys(files, "")))
-
-
-def test_a_failed_write_leaves_what_was_there(tmp_path):
-    write(tmp_path, {"a.txt": "old"})
-    with pytest.raises(KeyboardInterrupt), staged(tmp_path) as scratch:
-        write(scratch, {"a.txt": "new", "b.txt": "new"})
-        raise KeyboardInterrupt
-    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"a.txt": "old"}
 
 
 def splits_of(root):

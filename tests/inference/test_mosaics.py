@@ -66,7 +66,7 @@ def cut_at_random(folder, rng):
         left, top, right, bottom = window = np.clip(window + overlap * (-1, -1, 1, 1), 0, limits)
         pixels, options = PIXELS, {}
         if kind == "collar":
-            fill = int(rng.choice([0, 255]))
+            fill = int(rng.choice([0, 2, 253, 255]))
             pixels = np.full_like(PIXELS, fill)
             pixels[top:bottom, left:right] = PIXELS[top:bottom, left:right]
             window = np.clip(window + rng.integers(30, 80, 4) * (-1, -1, 1, 1), 0, limits)
@@ -172,3 +172,52 @@ def test_a_mosaic_has_one_layer_of_points(tmp_path):
     (layer,) = tmp_path.glob("points/*.gpkg")
     wanted = on_map(np.vstack([CENTRES, np.add(CENTRES, (0, 1000))]))
     assert_at(shapely.get_coordinates(geopandas.read_file(layer).geometry), wanted, 0.01)
+
+
+def test_a_corridor_may_be_longer_than_an_image(tmp_path):
+    for number in range(2):
+        path, place = (
+            tmp_path / f"in/{number}.tif",
+            NORTH_UP @ Affine.translation(260_000 * number, 0),
+        )
+        write_geotiff(path, np.pad(PIXELS[:32], [(0, 0), (0, 259_400), (0, 0)]), place, nodata=0)
+    counts = api.count(model(4096), tmp_path / "in", tmp_path / "out", mosaic=True)
+    assert counts["mosaic"].sum() == 2 * 16
+
+
+def test_a_black_sea_with_ships_is_not_a_collar(tmp_path):
+    ships = PIXELS * (PIXELS > 170)
+    write_sheet(tmp_path / "in/may.tif", (0, 0, 600, 400), ships)
+    write_sheet(tmp_path / "in/october.tif", (0, 0, 600, 400), np.roll(ships, 18, axis=0))
+    counts = api.count(
+        model(), tmp_path / "in", zones=polygons(tmp_path / "z.gpkg", (0, 0, 600, 400))
+    )
+    assert (counts.zone_totals[0][1].sum(), counts.covered) == (len(CENTRES), [1])
+
+
+@pytest.mark.parametrize("in_vrt", [False, True])
+def test_two_dates_are_reported_however_they_are_cut(tmp_path, caplog, in_vrt):
+    windows = dict(new=(0, 0, 600, 400), a=(0, 0, 300, 400), b=(300, 0, 600, 400))
+    sheets = {write_sheet(tmp_path / f"{name}.tif", it): it for name, it in windows.items()}
+    if in_vrt:
+        write_vrt(tmp_path / "all.vrt", (600, 400), sheets)
+    assert len(found_on_map(model(), tmp_path)) == len(CENTRES)
+    assert "new.tif mostly cover the same ground" in caplog.text
+
+
+def test_a_vrt_keeps_its_own_mask(tmp_path):
+    sheet = write_sheet(tmp_path / "a.tif", whole := (0, 0, 600, 400))
+    path = write_vrt(tmp_path / "all.vrt", (600, 400), {sheet: whole})
+    write_geotiff(
+        tmp_path / "all.vrt.msk", np.tile(np.uint8(np.arange(600) < 292), (400, 1))[..., None]
+    )
+    assert_at(model().detect(path), CENTRES[CENTRES[:, 0] < 292])
+
+
+def test_a_sheet_that_is_too_coarse_is_refused_in_a_mosaic_too(tmp_path):
+    write_sheet(tmp_path / "a.tif", (0, 0, 600, 400))
+    write_geotiff(
+        tmp_path / "b.tif", PIXELS, NORTH_UP @ Affine.translation(600, 0) @ Affine.scale(20)
+    )
+    with pytest.raises(api.SomeImagesFailed, match=r"b\.tif.*too far to resample"):
+        api.count(model(), tmp_path, mosaic=True)

@@ -10,6 +10,9 @@ import rasterio.shutil
 
 from rs_plugins import api
 from rs_plugins.errors import InputError
+from rs_plugins.formats.results.counts import density_geotiff
+from rs_plugins.imagery.finding import find_images
+from rs_plugins.imagery.georeference import read_georeference
 from tests.layouts import polygons, write_geotiff, write_vrt
 from tests.runners import FunctionRunner, assert_at, blob_model, bright_blobs, field_of_blobs
 
@@ -100,3 +103,10 @@ def test_a_file_that_is_shorter_than_its_header_says_is_refused(tmp_path, driver
     os.truncate(path, int(path.stat().st_size * 0.7))
     with pytest.raises(InputError, match=f"cut.{suffix}"):
         blob_model().detect(path)
+
+
+def test_a_large_density_map_is_not_a_scene(tmp_path):
+    place, path = read_georeference(write_geotiff(tmp_path / "a.tif", PIXELS)), tmp_path / "b.tif"
+    with density_geotiff(path, place, np.full(2, 8), (9000, 9000), ["a"]) as write:
+        write(0, 0, np.ones((1, 9, 9), np.float32))
+    assert list(find_images([tmp_path])) == ["a"]

@@ -33,13 +33,13 @@ def test_a_long_edge_follows_its_parallel(tmp_path):
     assert found == [(CENTRES[:, 1] < 180).sum(), (CENTRES[:, 1] > 180).sum()]
 
 
-@pytest.mark.parametrize("in_degrees", [True, False])
-def test_zones_on_both_sides_of_the_antimeridian(tmp_path, in_degrees):
-    if in_degrees:
+@pytest.mark.parametrize("crs", [4326, 32760, 3857])
+def test_zones_on_both_sides_of_the_antimeridian(tmp_path, crs):
+    if crs == 4326:
         place = Affine(5e-6, 0, 180 - 292 * 5e-6, 0, -5e-6, -0.5), "EPSG:4326"
     else:
-        x, y = pyproj.Transformer.from_crs(4326, 32760, always_xy=True).transform(180, -0.5)
-        place = Affine(0.5, 0, x - 146, 0, -0.5, y), "EPSG:32760"
+        x, y = pyproj.Transformer.from_crs(4326, crs, always_xy=True).transform(180, -0.5)
+        place = Affine(0.5, 0, x - 146, 0, -0.5, y), f"EPSG:{crs}"
     west, east = shapely.box(179, -1, 180, 0), shapely.box(-180, -1, -179, 0)
     across = shapely.Polygon([(179, -1), (-179, -1), (-179, 0), (179, 0)])
     zones = [west, east, west | east, across, shapely.box(179, -1, 181, 0)]
@@ -81,10 +81,16 @@ def test_a_zone_says_how_much_of_it_was_seen(tmp_path, caplog, nodata):
         (dict(id=[101, 102], owner=["Ann", "Bo"]), ["101", "102"]),
         (dict(id=[101, 102], WARD_NAME=["Quay", "Hill"]), ["Quay", "Hill"]),
         (dict(code=["x", "y"], Name=["Quay", "Quay"]), ["Quay", "Quay"]),
-        (dict(surface=["asphalt", "asphalt"]), ["1", "2"]),
+        (dict(WARD_NAME=["Quay", "Hill"], OWNER_NAME=["x", "y"]), ["Quay", "Hill"]),
+        (dict(surface=["asphalt", "asphalt"], GlobalID=["{A1}", "{B2}"]), ["1", "2"]),
     ],
 )
 def test_the_names_of_zones(tmp_path, fields, names):
     assert (
         Zones(polygons(tmp_path / "z.gpkg", (0, 0, 9, 9), (9, 0, 19, 9), **fields)).names == names
     )
+
+
+def test_a_zone_may_be_the_whole_world(tmp_path):
+    geopandas.GeoSeries([shapely.box(-180, -90, 180, 90)], crs=4326).to_file(tmp_path / "z.gpkg")
+    assert Zones(tmp_path / "z.gpkg").areas(UTM) == pytest.approx([510_065_622e6])

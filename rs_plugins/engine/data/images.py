@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,14 @@ from rs_plugins.imagery.opening import locate
 from rs_plugins.imagery.pixel_reader import PixelReader, band_numbers
 from rs_plugins.imagery.radiometry import Radiometry
 from rs_plugins.imagery.raster import Window, open_raster
-from rs_plugins.imagery.scene import PartOfScene, RasterScene, Scene, resized, zoomed_size
+from rs_plugins.imagery.scene import (
+    PartOfScene,
+    RasterScene,
+    Scene,
+    inside_shape,
+    resized,
+    zoomed_size,
+)
 
 _MAX_CACHED_PIXELS = 1 << 23
 
@@ -77,7 +85,8 @@ class TrainingImage:
 
     def _read(self, window: Window, zoom: Any) -> np.ndarray:
         def read_from(scene: Scene) -> np.ndarray:
-            scene = scene if self.part is None else PartOfScene(scene, self.part)
+            if self.part is not None:
+                scene = PartOfScene(scene, partial(inside_shape, self.part))
             return scene.pixels(window, zoom).values
 
         if self.uses_disk_cache:

@@ -4,7 +4,7 @@ import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +32,7 @@ from rs_plugins.imagery.georeference import (
     ground_areas,
     is_geographic,
     reprojected,
+    world_width,
 )
 
 CLASS_FIELDS = ("class", "class_name", "classname", "label", "category", "type", "name")
@@ -70,9 +71,9 @@ class Layer:
         shapes = self.geometries
         if self.crs and is_geographic(self.crs):
             # A shape drawn across 180 degrees has corners near both ends of the range.
-            west, _, east, _ = shapely.bounds(shapes).T
+            west, south, east, north = shapely.bounds(shapes).T
             shapes = shapes.copy()
-            for row in np.flatnonzero(east - west > 300):
+            for row in np.flatnonzero((east - west > 300) & (north - south < 60)):
                 moved = shapely.transform(shapes[row], lambda xy: xy + 360 * (xy < (0, -np.inf)))
                 if np.ptp(moved.bounds[::2]) < 60 and moved.area > 0:
                     shapes[row] = moved
@@ -94,7 +95,7 @@ class Layer:
         except InputError as error:
             raise InputError(f"{self.path}: {error}") from None
         bounds += np.outer([-0.01, 0.01], bounds[2:] - bounds[:2]).ravel()
-        for turn in (0, -360, 360) if is_geographic(crs) else (0,):
+        for turn in {0, -world_width(crs), world_width(crs)}:
             near = (
                 shapely.box(*np.add(bounds, (turn, 0) * 2)) if np.isfinite(bounds).all() else None
             )
@@ -125,8 +126,13 @@ class Layer:
 
     def areas(self, crs: str) -> np.ndarray:
         """Each shape's, in square metres. ``crs`` is for a layer that names none."""
-        shapes = shapely.segmentize(_polygons(self._tree.geometries), self._in_units(5000, crs))
-        return ground_areas(shapes, lambda xy: reprojected(xy, self.crs or crs, LONGITUDE_LATITUDE))
+        crs, parts = self.crs or crs, [_polygons(self._tree.geometries)]
+        if is_geographic(crs) and np.ptp(shapely.total_bounds(parts[0])[::2]) > 90:
+            # An outline round over half of the Earth would be measured on its other side.
+            parts = [parts[0] & shapely.box(x, -90, x + 90, 90) for x in range(-180, 360, 90)]
+        to_degrees = partial(reprojected, source=crs, target=LONGITUDE_LATITUDE)
+        shapes = shapely.segmentize(parts, self._in_units(5000, crs))
+        return ground_areas(shapes.ravel(), to_degrees).reshape(shapes.shape).sum(axis=0)
 
 
 def _polygons(shapes: np.ndarray) -> np.ndarray:

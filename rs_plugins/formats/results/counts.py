@@ -58,8 +58,6 @@ def write_zones(
     """Our fields and then the user's. A name that is taken gets an underscore."""
     fields, taken = dict[str, Any](), {"fid", "geom"}
     for name, values in (*ours, *theirs.items()):
-        if name == "zone" and fields.get(name) == values:
-            continue
         while name.casefold() in taken:
             name += "_"
         taken.add(name.casefold())

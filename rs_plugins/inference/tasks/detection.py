@@ -22,7 +22,7 @@ from rs_plugins.inference.tasks.base import ReadEntry, Task, rounded_zoom
 from rs_plugins.scoring.report import Report
 from rs_plugins.tiling import seams
 from rs_plugins.tiling.density import DensityMap, density_of
-from rs_plugins.tiling.plan import Step, TilePlan
+from rs_plugins.tiling.plan import TilePlan
 from rs_plugins.tiling.preprocessing import Tiling
 from rs_plugins.tiling.regions import Region
 
@@ -52,10 +52,7 @@ class DetectionTask(Task):
         return (found.axis_aligned() if self.card.upright else found).columns
 
     def join(self, job: Job, read_entry: ReadEntry) -> Objects | TilePlan:
-        def found(step: Step) -> Objects:
-            return Objects(**{key: it for key, it in read_entry(step).items() if key != "unseen"})
-
-        objects = seams.join_plan(job.plan, found, self.card.nms_iou)
+        objects = seams.join_plan(job.plan, lambda it: Objects(**read_entry(it)), self.card.nms_iou)
         # Rounded as in the output files, so that scoring those gives exactly validation's score.
         objects, area = objects.at(objects.quads.round(2)), job.source.area
         if area is None:

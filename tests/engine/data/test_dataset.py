@@ -11,6 +11,7 @@ from rs_plugins.engine.data.transforms import LoadScene, RandomView
 from rs_plugins.errors import InputError
 from rs_plugins.imagery import tile_cache
 from rs_plugins.imagery.drawing import write_png
+from rs_plugins.imagery.opening import locate
 from rs_plugins.imagery.pixel_reader import PixelReader
 from rs_plugins.tiling.sampling import TrainingTile, repeats
 
@@ -142,5 +143,5 @@ def test_an_interrupted_copy_is_never_read(split, monkeypatch, tmp_path_factory)
     monkeypatch.setenv("RS_PLUGINS_CACHE", str(tmp_path_factory.mktemp("cache")))
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr("os.fsync", mock.Mock(side_effect=KeyboardInterrupt))
-        tile_cache.copy_of(split / "images/a.png", PixelReader([1, 2, 3]))
+        tile_cache.copy_of(locate(split / "images/a.png"), PixelReader([1, 2, 3]))
     assert not list(tile_cache.cache_folder().glob("*/*"))
