@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rs_plugins.api.loading import PathLike
+from rs_plugins.api.loading import PathLike, as_path
 from rs_plugins.api.survey import ImagePaths, Survey, takes_options
 from rs_plugins.files.outputs import Stage
 from rs_plugins.formats.results.counts import write_counts
@@ -65,7 +65,7 @@ def count(
     Raises:
         SomeImagesFailed: Once the other images are done.
     """
-    polygons = Zones(Path(zones), zone_field) if zones else None
+    polygons = None if zones is None else Zones(as_path(zones), zone_field)
     with Survey(model, images, out, area, Options(**options)) as survey:
         model = survey.model
         if points or model.options.tta or model.options.scales:
@@ -100,9 +100,19 @@ def count(
                         for name, it in done.items()
                     ]
                     counter.write_point_layer(scratch / MOSAIC_POINTS, parts)
+            if out and model.options.overwrite and not totals:
+                _remove_zone_tables(Path(out), survey.area)
 
         survey.finish(result, write_common)
     return result
+
+
+def _remove_zone_tables(folder: Path, area: Zones | None) -> None:
+    """An earlier run's totals would be read as this one's."""
+    if (folder / ZONE_TOTALS).exists():
+        for path in (folder / name for name in (ZONES, ZONE_TOTALS, ZONE_LAYER)):
+            if not (area and path.resolve() in area.location.files):
+                path.unlink(missing_ok=True)
 
 
 def _result(
@@ -119,7 +129,7 @@ def _result(
         totals.warn()
         rows = np.flatnonzero(~np.isnan(totals.counts[:, 0]))
         result.zone_totals = [(names[row], totals.counts[row]) for row in rows]
-        result.covered = totals.covered[rows].tolist()
+        result.covered = totals.covered[rows].round(4).tolist()
     return result
 
 

@@ -1,5 +1,6 @@
 """Opening a model, and exporting it."""
 
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -16,8 +17,16 @@ from rs_plugins.inference.runners.onnx import load_onnx
 PathLike = str | Path
 
 
+def as_path(path: PathLike) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(
+            f"A file's path is needed here, not a {type(path).__name__}. Save it first."
+        )
+    return Path(path)
+
+
 def optional_path(path: PathLike | None) -> Path | None:
-    return None if path is None else Path(path)
+    return None if path is None else as_path(path)
 
 
 def _read_checkpoint(path: Path, config: PathLike | None) -> tuple[ModelCard, Mapping[str, Any]]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from rs_plugins.api.loading import PathLike, model_for, optional_path
+from rs_plugins.api.loading import PathLike, as_path, model_for, optional_path
 from rs_plugins.api.stack import require_stack
 from rs_plugins.errors import InputError
 from rs_plugins.files.location import Location
@@ -75,7 +75,7 @@ class Survey(ExitStack):
         self.places = list(map(Path, [images] if isinstance(images, str | Path) else images))
         self.out = optional_path(out)
         self.paths = find_images(self.places)
-        self.area = Zones(Path(area)) if area else None
+        self.area = None if area is None else Zones(as_path(area))
         self.group, self.model = process_group(options.launcher), model_for(model, options)
         self.workspace: Workspace | None = None
         self.failures: dict[str, str] = {}

@@ -73,6 +73,10 @@ class Objects:
     def centres(self) -> np.ndarray:
         return self.points.mean(axis=1)
 
+    def centres_within(self, size: Sequence[int]) -> np.ndarray:
+        """The centres, with any that lies outside the image moved onto its edge."""
+        return self.centres.clip(0.05, np.subtract(size, 0.05))
+
     @property
     def areas(self) -> np.ndarray:
         return signed_areas(clockwise_corners(self.points))

@@ -68,6 +68,7 @@ class BandLayout:
         return f"{count} ({listed})" if any(self.names) else f"{count}, unmarked"
 
     def numbers(self, choice: Choice) -> list[int]:
+        choice = [choice] if isinstance(choice, str) else choice
         found = [self.find(band_name(each)) if isinstance(each, str) else each for each in choice]
         chosen = [number for number in found if number and 1 <= number <= len(self.tagged)]
         if len(chosen) < len(choice) or not 0 < len(chosen) <= MAX_BANDS:

@@ -106,7 +106,8 @@ class Mosaic(Scene):
         # A sheet that is only shifted is copied to the nearest pixel, since resampling would blur.
         is_copied = bool(np.ptp(theirs - ours, axis=0).max() < 0.1)
         # A far finer sheet is shrunk as it is read, so that memory follows the size of the result.
-        zoom = min(1.0, 1.5 * math.hypot(*size) / math.dist(theirs[0], theirs[-1]))
+        enlargement = math.hypot(*size) / math.dist(theirs[0], theirs[-1])
+        zoom = min(1.0, 1.5 * enlargement)
         if is_copied:
             first, last = shift, shift + size
         else:
@@ -126,8 +127,9 @@ class Mosaic(Scene):
         steps = (last - first) / values.shape[1::-1]
         source = np.column_stack([place.matrix[:, :2] * steps, place.to_map(first)])
         target = np.column_stack([grid.matrix[:, :2] * scale, grid.to_map(corner)])
+        grids = (source, place.crs), (target, grid.crs)
         return _reprojected(
-            values, quality, (source, place.crs), (target, grid.crs), size, is_copied
+            values, quality, *grids, size, None if is_copied else enlargement / zoom
         )
 
 
@@ -137,9 +139,12 @@ def _reprojected(
     source: tuple[np.ndarray, str],
     target: tuple[np.ndarray, str],
     size: np.ndarray,
-    nearest: bool,
+    enlargement: float | None,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """By GDAL's warper. ``source`` and ``target`` are a matrix and a coordinate system."""
+    """By GDAL's warper. ``source`` and ``target`` are a matrix and a coordinate system.
+
+    With no ``enlargement``, the nearest pixel is taken.
+    """
     from rasterio import Affine
     from rasterio.warp import Resampling, reproject
 
@@ -151,8 +156,10 @@ def _reprojected(
 
     # No-data is left out of the interpolation, where it would darken the pixels beside it.
     bands = np.where(quality > 0, np.moveaxis(values, 2, 0), np.float32("nan"))
-    method = Resampling.nearest if nearest else Resampling.lanczos
-    moved = by_gdal(bands, method, src_nodata=np.nan, dst_nodata=np.nan)
+    method = Resampling.lanczos if enlargement else Resampling.nearest
+    # GDAL would guess the scale from the two sizes, and so blur a sheet that is turned.
+    scales = dict.fromkeys(("XSCALE", "YSCALE"), min(1, enlargement or 1))
+    moved = by_gdal(bands, method, src_nodata=np.nan, dst_nodata=np.nan, **scales)
     quality = by_gdal(quality[None], Resampling.nearest)[0] * np.isfinite(moved[0])
     moved = np.moveaxis(np.nan_to_num(moved), 0, 2)
     if values.dtype == np.uint8:

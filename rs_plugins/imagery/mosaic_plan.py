@@ -133,7 +133,7 @@ def plan_mosaics(sheets: Sequence[Sheet], trained_on: Sequence[float] | None) ->
         # The grid follows the sheet that needs the least resampling, so that its like are copied.
         misfit = np.abs(np.log(resolutions / wanted)).round(2)
         first = np.lexsort((-pixels, -in_system, misfit, ~is_left))[0]
-        grid = places[first]
+        grid = _upright(places[first])
         shapes = _footprints(places, grid)
         areas = np.nan_to_num(shapely.area(shapes), nan=1e-12) / pixels
         distortion = np.sqrt(areas) * grid.ground_resolution / resolutions
@@ -147,6 +147,15 @@ def plan_mosaics(sheets: Sequence[Sheet], trained_on: Sequence[float] | None) ->
         plans.append(_cropped(grid, sheets, shapes, is_own))
         is_left &= ~is_own
     return plans
+
+
+def _upright(place: Georeference) -> Georeference:
+    """The same lattice with north up, if it runs along the map's axes."""
+    steps = np.abs(place.matrix[:, :2])
+    if steps.min(axis=1).max() > 1e-9 * steps.max():
+        return place
+    linear = np.diag(steps.max(axis=1) * (1, -1))
+    return replace(place, matrix=np.column_stack([linear, place.matrix[:, 2]]))
 
 
 def _cropped(

@@ -108,9 +108,13 @@ def estimated(sample: np.ndarray) -> Radiometry:
     """One stretch for all of a scene's bands, which keeps their colours."""
     if not (values := sample[0]).size:
         return Radiometry([0.0], [1.0])
-    if values.min() >= 0 and 64 <= np.quantile(values, _BRIGHTEST) <= values.max() <= 255:
-        # Eight-bit numbers in a deeper type.
-        return Radiometry([0.0], [255.0])
+    # Eight-bit numbers in a deeper type, as they are or scaled to its range.
+    for step in (1, 256, 257, 1 / 255):
+        levels = values / step
+        is_whole = step == 1 or np.abs(levels - np.rint(levels)).max() < 1e-3
+        is_in_range = 0 <= levels.min() <= levels.max() < 255.001
+        if is_whole and is_in_range and np.quantile(levels, _BRIGHTEST) >= 64:
+            return Radiometry([0.0], [255.0 * step])
     black, white = _levels(sample)
     return Radiometry([float(black)], [float(white)])
 

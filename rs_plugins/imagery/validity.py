@@ -70,7 +70,7 @@ def collar_in(pixels: np.ndarray) -> np.ndarray:
     if pixels.dtype != np.uint8:
         # In deep data, `fill_in` has found the fill. What is left past black or white is ground.
         return np.zeros(pixels.shape[:2], bool)
-    channels = list(np.moveaxis(pixels, 2, 0))
+    channels = list(np.moveaxis(pixels[..., :3], 2, 0))
     distance = np.minimum(reduce(np.maximum, channels), 255 - reduce(np.minimum, channels))
     if not (is_near := distance <= _FRINGE_LEVELS).any():
         return is_near
@@ -97,6 +97,6 @@ def _beside_islands(is_pure: np.ndarray, distance: np.ndarray) -> tuple[np.ndarr
     wanted = np.bincount(islands[distance > 4 * _FRINGE_LEVELS], minlength=count) > 0
     wanted &= stats[:, cv2.CC_STAT_AREA] < _LEAST_AREA
     wanted[np.concatenate([[0], islands[0], islands[-1], islands[:, 0], islands[:, -1]])] = False
-    rows, columns = np.nonzero(wanted.take(islands))
+    rows, columns = np.nonzero(wanted[np.asarray(islands, int)])
     first = np.unique(islands[rows, columns], return_index=True)[1]
     return rows[first] - 1, columns[first]

@@ -22,7 +22,7 @@ from rs_plugins.inference.tasks.base import Task
 from rs_plugins.progress import Advance, progress
 from rs_plugins.tiling.plan import Step, TilePlan
 from rs_plugins.tiling.preprocessing import Tiling
-from rs_plugins.tiling.views import View, views_for
+from rs_plugins.tiling.views import View, north_up, views_for
 
 if TYPE_CHECKING:
     from rs_plugins.inference.model import Model
@@ -116,7 +116,16 @@ class Sweep:
         zoom = settings.zoom_for(source.size, source.resolution, squaring)
         where = dict(cover=source.cover, area=source.area)
         aligned = self.task.aligned_tiles
-        plan = TilePlan.of(source.size, zoom, self.tiling, self.views, aligned=aligned, **where)
+        # Shadows have a direction, so a model may find less in a scene that is stored south up.
+        views = self.views if aligned else [it.after(north_up(source.place)) for it in self.views]
+        tilings = [self.tiling]
+        while source.cover and (size := tilings[-1].size // 2) >= 4 * max(self.tiling.overlap, 128):
+            # Along a narrow corridor of sheets, large tiles would be mostly empty.
+            tilings.append(Tiling(size, self.tiling.overlap))
+        plans = (
+            TilePlan.of(source.size, zoom, it, views, aligned=aligned, **where) for it in tilings
+        )
+        plan = min(plans, key=lambda each: each.pixels)
         states = [each.state for each in source.locations]
         key = digest(name, states, zoom, self.tiling)
         return Job(name, source, plan, key, settings.resampling(source.resolution))

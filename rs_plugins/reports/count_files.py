@@ -65,7 +65,7 @@ class SceneCounter:
             if (found := self.task.counted(result)) is not None:
                 # Separate objects are put into zones by their centres, not by their cells.
                 if zones:
-                    in_zones, zones = objects_in(zones, found, len(classes)), None
+                    in_zones, zones = objects_in(zones, found, len(classes), source.size), None
                 if scratch and self.points:
                     self._write_points(scratch / POINTS, job, found)
             readers: list[Any] = []
@@ -124,7 +124,7 @@ class ZoneTotals:
         for each in scenes:
             counts[each.zones] = np.nan_to_num(counts[each.zones]) + each.in_zones
             seen[each.zones] += each.seen
-        covered = (seen / areas.clip(min=1e-9)).clip(0, 1).round(4)
+        covered = (seen / areas.clip(min=1e-9)).clip(0, 1)
         return cls(zones, classes, crs, counts, areas, covered)
 
     def warn(self) -> None:
@@ -148,7 +148,7 @@ class ZoneTotals:
         ours = [
             ("zone", self.zones.names),
             ("count", total.round(4)),
-            ("covered", self.covered),
+            ("covered", self.covered.round(4)),
             ("area_km2", self.areas / 1e6),
             ("density_km2", total / np.where(seen > 0, seen, np.nan)),
             *zip(self.classes, self.counts.T.round(4), strict=True),

@@ -45,6 +45,8 @@ class PredictionFiles:
 
     def files(self, sources: Mapping[str, SceneSource]) -> list[Path]:
         """Those that it may replace, relative to its folder."""
+        if self.format.names_images and not all(each.path for each in sources.values()):
+            raise InputError("A mosaic has no image file to label. Write it as gpkg or geojson.")
         images = {name: each.path or Path() for name, each in sources.items()}
         names = [self.mosaic_file] if self.mosaic_file else self.format.files(images)
         folders = (PICTURES, f"{PICTURES}/close-ups") if self.draw else ()

@@ -72,6 +72,13 @@ class TilePlan:
             for window in np.flatnonzero(grid.wanted).tolist():
                 yield from (Step(number, window, view) for view in range(len(grid.views)))
 
+    @property
+    def pixels(self) -> int:
+        """Of all its windows, wanted or not."""
+        return sum(
+            np.prod(it.windows[:, 2:] - it.windows[:, :2], axis=1).sum() for it in self.grids
+        )
+
     def in_scene(
         self, objects: Objects, step: Step, shape: Sequence[int], valid: np.ndarray | None
     ) -> Objects:

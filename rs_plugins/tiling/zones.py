@@ -92,9 +92,11 @@ class Zones:
         return np.concatenate(shapes), fields, crs
 
 
-def objects_in(zones: Region, objects: Objects, class_count: int) -> np.ndarray:
+def objects_in(
+    zones: Region, objects: Objects, class_count: int, size: Sequence[int]
+) -> np.ndarray:
     """``(zones, classes)``, by the objects' centres."""
-    rows, owners = zones.pairs(objects.centres)
+    rows, owners = zones.pairs(objects.centres_within(size))
     counts = np.zeros((len(zones.shapes), class_count))
     np.add.at(counts, (owners, objects.labels[rows]), 1)
     return counts

@@ -15,6 +15,7 @@ from rasterio import Affine, warp
 from rs_plugins import api
 from rs_plugins.errors import InputError
 from rs_plugins.tiling.preprocessing import Preprocessing
+from rs_plugins.tiling.views import View
 from tests.layouts import NORTH_UP, UTM, on_map, polygons, write_geotiff, write_vrt
 from tests.runners import assert_at, bright_blobs, field_of_blobs, model_of
 
@@ -221,3 +222,17 @@ def test_a_sheet_that_is_too_coarse_is_refused_in_a_mosaic_too(tmp_path):
     )
     with pytest.raises(api.SomeImagesFailed, match=r"b\.tif.*too far to resample"):
         api.count(model(), tmp_path, mosaic=True)
+
+
+@pytest.mark.parametrize("turns", range(4))
+@pytest.mark.parametrize("mirrored", [False, True])
+def test_the_model_sees_north_up_however_the_scene_is_stored(tmp_path, turns, mirrored):
+    view, shown = View(1, turns, mirrored), []
+    origin, across, down = view.undone(np.array([[(0, 0)], [(1, 0)], [(0, 1)]]), 600, 400)[:, 0]
+    place = NORTH_UP @ Affine(*np.column_stack([across - origin, down - origin, origin]).ravel())
+    write_geotiff(tmp_path / "a.tif", view.of(PIXELS), place)
+    detector = model_of(lambda tiles: shown.extend(tiles) or bright_blobs(tiles))
+    assert_at(found_on_map(detector, tmp_path), on_map(CENTRES), 0.01)
+    write_sheet(tmp_path / "b.tif", (0, 0, 9, 9))
+    assert_at(found_on_map(detector, tmp_path), on_map(CENTRES), 0.01)
+    assert len(shown) == 2 and all(np.array_equal(each, PIXELS) for each in shown)

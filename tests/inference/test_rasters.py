@@ -169,3 +169,11 @@ def test_other_drivers_are_read_and_no_file_is_passed_over(tmp_path, caplog):
 def test_an_overlap_too_small_to_join_objects_is_refused():
     with pytest.raises(InputError, match="--tile-overlap 32 or more"):
         blob_model().with_tiles(128, 0)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "step"), [("uint16", 257), ("uint16", 256), ("float32", 1 / 255)]
+)
+def test_eight_bit_values_in_a_deeper_type_are_restored(tmp_path, dtype, step):
+    path = write_geotiff(tmp_path / "a.tif", (PIXELS.astype(float) * step).astype(dtype))
+    assert np.array_equal(read_image(path), PIXELS)

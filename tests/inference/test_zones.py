@@ -5,15 +5,18 @@ from datetime import datetime
 
 import geopandas
 import numpy as np
+import pandas
 import pyproj
 import pytest
 import shapely
 from rasterio import Affine
 
 from rs_plugins import api
+from rs_plugins.geometry.objects import Objects
+from rs_plugins.geometry.shapes import upright_quads
 from rs_plugins.tiling.zones import Zones
 from tests.layouts import UTM, on_map, polygons, write_geotiff
-from tests.runners import blob_model, field_of_blobs
+from tests.runners import blob_model, field_of_blobs, model_of
 
 PIXELS, CENTRES = field_of_blobs(600, 400)
 
@@ -94,3 +97,22 @@ def test_the_names_of_zones(tmp_path, fields, names):
 def test_a_zone_may_be_the_whole_world(tmp_path):
     geopandas.GeoSeries([shapely.box(-180, -90, 180, 90)], crs=4326).to_file(tmp_path / "z.gpkg")
     assert Zones(tmp_path / "z.gpkg").areas(UTM) == pytest.approx([510_065_622e6])
+
+
+def test_fields_with_gaps_keep_their_types(tmp_path):
+    ids = pandas.array([2**60 + 1, None], "Int64")
+    zones = polygons(tmp_path / "z.gpkg", (0, 0, 9, 9), (9, 0, 19, 9), ward=ids)
+    scene, out = write_geotiff(tmp_path / "a.tif", PIXELS), tmp_path / "out"
+    counts = api.count(blob_model(), scene, out, zones=zones, zone_field="ward")
+    assert [name for name, _ in counts.zone_totals] == [str(2**60 + 1), "2"]
+    assert Zones(out / "zones.gpkg").layers[0].fields["ward"] == [2**60 + 1, None]
+
+    api.count(blob_model(), scene, out, overwrite=True)
+    assert not list(out.glob("zone*"))
+
+
+def test_an_object_whose_centre_is_past_the_edge_is_in_the_zone(tmp_path):
+    model = model_of(lambda tiles: [Objects.of(upright_quads([-8, 5, 4, 15]), 0, 0.9)])
+    zones = polygons(tmp_path / "z.gpkg", (0, 0, 600, 400))
+    counts = api.count(model, write_geotiff(tmp_path / "a.tif", PIXELS), zones=zones)
+    assert counts.zone_totals[0][1].sum() == 1

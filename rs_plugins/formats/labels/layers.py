@@ -1,9 +1,11 @@
 """Shapes drawn on a map, in any coordinate system: GeoJSON, GeoPackage and shapefiles."""
 
+import math
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from datetime import date, datetime
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -201,6 +203,22 @@ def _plainly_named(path: Path) -> Iterator[Path]:
         yield link
 
 
+def _field_values(read: Any, name: str, dtype: np.dtype, column: np.ndarray) -> Sequence[Any]:
+    """A field's values in their own type, with None for those that are missing."""
+    values = column.tolist()
+    if dtype.kind == "M":
+        kind = date if dtype == "datetime64[D]" else datetime
+        return [it and kind.fromisoformat(it.replace("Z", "+00:00")) for it in values]
+    if column.dtype.kind != "f":
+        return values
+    present = iter(column[~np.isnan(column)].tolist())
+    if dtype.kind != "f":
+        # pyogrio gives whole numbers as floats once one is missing, which rounds long ids.
+        where = '"{}" IS NOT NULL'.format(name.replace('"', '""'))
+        present = iter(read(columns=[name], where=where, read_geometry=False)[3][0].tolist())
+    return [None if math.isnan(each) else next(present) for each in values]
+
+
 def read_layers(source: LabelFile) -> Iterator[Layer]:
     """Each layer of a GeoPackage, or another file's one."""
     path = source.path
@@ -217,9 +235,14 @@ def read_layers(source: LabelFile) -> Iterator[Layer]:
         with _plainly_named(path) as link:
             for name, kind in pyogrio.list_layers(link):
                 if kind is not None:
-                    about, _, shapes, columns = pyogrio.raw.read(link, name, force_2d=True)
-                    values = (each.tolist() for each in columns)
-                    fields = dict(zip(about["fields"], values, strict=True))
+                    read = partial(pyogrio.raw.read, link, name, datetime_as_string=True)
+                    about, _, shapes, columns = read(force_2d=True)
+                    fields = {
+                        key: _field_values(read, key, np.dtype(dtype), column)
+                        for key, dtype, column in zip(
+                            about["fields"], about["dtypes"], columns, strict=True
+                        )
+                    }
                     notes = pyogrio.read_info(link, name)["layer_metadata"] or {}
                     marked = GENERATOR in notes.values()
                     name = path.stem if name == link.stem else name

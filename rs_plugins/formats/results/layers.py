@@ -142,7 +142,9 @@ def _column(values: Sequence[Any] | np.ndarray) -> np.ma.MaskedArray:
         return np.ma.asarray(values)
     present, is_missing = [it for it in values if it is not None], [it is None for it in values]
     kinds = set(map(type, present))
-    if kinds and (kinds <= {int, float} or kinds in ({bool}, {date}, {datetime})):
+    # numpy has no time zones, so such times are kept as text.
+    is_zoned = any(getattr(each, "tzinfo", None) for each in present)
+    if kinds and not is_zoned and (kinds <= {int, float} or kinds in ({bool}, {date}, {datetime})):
         dtype = (
             "datetime64[D]" if date in kinds else "datetime64[ms]" if datetime in kinds else None
         )

@@ -35,6 +35,8 @@ class ResultFormat:
     keeps_all: ClassVar[bool] = False
     """Whether it holds every candidate, as a leaderboard expects, or only the counted objects."""
     holds_points: ClassVar[bool] = True
+    names_images: ClassVar[bool] = False
+    """Whether it refers to each image's file."""
 
     def files(self, images: Mapping[str, Path]) -> list[str]:
         """Those that it may write or remove."""
@@ -110,7 +112,7 @@ class CsvFormat(ResultFormat):
 
 
 class CocoFormat(ResultFormat):
-    common_file, holds_points = "detections.json", False
+    common_file, holds_points, names_images = "detections.json", False, True
 
     def write_common(self, path: Path, images: Sequence[ImageResult]) -> list[Path]:
         coco.write(path, [(it.path, it.objects) for it in images], self.classes, predicted=True)
@@ -118,7 +120,7 @@ class CocoFormat(ResultFormat):
 
 
 class LabelMeFormat(ResultFormat):
-    image_files = ("{name}.json",)
+    image_files, names_images = ("{name}.json",), True
 
     def write_image(self, paths: Sequence[Path], image: ImageResult) -> None:
         frame, relative = ExifFrame(image.path), os.path.relpath(image.path, self.folder)
@@ -129,7 +131,7 @@ class LabelMeFormat(ResultFormat):
 class YoloFormat(ResultFormat):
     # The scores have files of their own, since YOLO's trainers take no further column.
     image_files = "labels/{name}.txt", yolo.SCORES + "/{name}.txt"
-    common_file, holds_points = "data.yaml", False
+    common_file, holds_points, names_images = "data.yaml", False, True
 
     def write_image(self, paths: Sequence[Path], image: ImageResult) -> None:
         frame = ExifFrame(image.path)

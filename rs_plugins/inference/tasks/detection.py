@@ -60,7 +60,7 @@ class DetectionTask(Task):
         # An object that reaches out of the area may need windows that lie outside it.
         bounds = objects.bounds
         wider = job.plan.reaching(Region(shapely.box(*bounds[area.touches(bounds)].T)))
-        return wider or objects[area.holds(objects.centres)]
+        return wider or objects[area.holds(objects.centres_within(job.source.size))]
 
     def density(self, result: Objects, size: Sequence[int]) -> DensityMap:
         return density_of(self.counted(result), len(self.card.classes), size)
