@@ -13,6 +13,7 @@ from mmengine.config import Config
 
 from rs_plugins import api
 from rs_plugins.datasets.reading import read_dataset
+from rs_plugins.datasets.splitting import scenes_of
 from rs_plugins.datasets.synthetic import generate_scene, write_scene
 from rs_plugins.files.findings import Findings
 from rs_plugins.geometry.shapes import box_corners, lengths_and_widths
@@ -70,7 +71,7 @@ def config_for(papers_heads: bool, liiou: bool) -> Config:
 
 def figures(model: api.Model, data: Path) -> list[float]:
     """The AP, and the recall at the model's threshold in each band of lengths."""
-    scenes = read_dataset(data, Findings()).named("val", for_testing=True)
+    scenes = scenes_of(read_dataset(data, Findings()), "val")
     pairs = [(model.detect(each.image_path), each.objects(model.classes)) for each in scenes]
     (whole,) = score(pairs, model.classes).curves.values()
     # The AP on 11 points stops at 0.909 unless every object is found.

@@ -9,6 +9,7 @@ import numpy as np
 
 from rs_plugins import api
 from rs_plugins.datasets.reading import read_dataset
+from rs_plugins.datasets.splitting import scenes_of
 from rs_plugins.files.findings import Findings
 
 RPN, HEAD = "model.rpn_head.loss_cls", "model.roi_head.bbox_head.loss_cls"
@@ -39,7 +40,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     args = parser.parse_args()
 
-    scenes = read_dataset(args.data, Findings()).named("train")
+    scenes = scenes_of(read_dataset(args.data, Findings()), "train")
     (commonest, _), *_ = Counter(n for each in scenes for n in each.labels.names).most_common()
     rows = [f"| loss | mAP | AP of all but {commonest} | RPN recall |", "|---" * 4 + "|"]
     for number, (loss, options) in enumerate(LOSSES.items()):

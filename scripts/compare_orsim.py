@@ -12,6 +12,7 @@ import numpy as np
 
 from rs_plugins import api
 from rs_plugins.datasets.reading import read_dataset
+from rs_plugins.datasets.splitting import scenes_of
 from rs_plugins.files.findings import Findings
 from rs_plugins.files.outputs import staged
 from rs_plugins.imagery.scene import read_image
@@ -62,16 +63,12 @@ def main() -> None:
     test = partial(api.test, CONFIG, path, args.data, options={"model.fast_pyramid": False})
     curves[EXACT] = remembered(args.out / EXACT / "curve.npz", test)
 
-    plot_curves(args.out / "curves.png", Report(curves), "")
-    print("| trained on | AP | precision | recall | F1 |", "|---" * 5 + "|", sep="\n")
+    plot_curves(args.out / "curves.png", Report(list(curves), curves), "")
+    print("| trained on | AP |", "|---|---|", sep="\n")
     for title, curve in curves.items():
-        precision, recall = np.append(0, curve.precision), np.append(0, curve.recall)
-        f1 = 2 * precision * recall / (precision + recall).clip(min=1e-12)
-        precision, recall, f1 = (each[f1.argmax()] for each in (precision, recall, f1))
-        figures = (f"{each:.3f}" for each in (curve.average_precision, precision, recall, f1))
-        print("|", " | ".join([title, *figures]), "|")
+        print(f"| {title} | {curve.average_precision:.3f} |")
 
-    scenes = read_dataset(args.data, Findings()).named("val")
+    scenes = scenes_of(read_dataset(args.data, Findings()), "val")
     images = [read_image(each.image) for each in scenes[:: -(-len(scenes) // TIMED_IMAGES)]]
     model = api.load_model(path)
     fast, exact = (seconds_a_megapixel(model, images, each) for each in (True, False))

@@ -1,27 +1,34 @@
 """Comparing a model with labels: its score, and where the two disagree."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from rs_plugins.api.loading import PathLike, model_for, optional_path
+from rs_plugins.api.loading import LOADERS, PathLike, model_for, optional_path
 from rs_plugins.api.stack import require_stack
 from rs_plugins.api.survey import process_group, takes_options
+from rs_plugins.datasets.dataset import Dataset
+from rs_plugins.datasets.inspection import inspect_images
 from rs_plugins.datasets.reading import read_dataset
+from rs_plugins.datasets.splitting import scenes_of
+from rs_plugins.errors import InputError
 from rs_plugins.files.findings import Findings
 from rs_plugins.files.outputs import locked, refuse_inputs, refuse_to_replace, staged
-from rs_plugins.formats.labels.record import files_of
+from rs_plugins.formats.labels.record import LabelledImage, files_of
 from rs_plugins.geometry.objects import PROPOSAL
 from rs_plugins.imagery.bands import Choice
+from rs_plugins.inference.batches import ProcessGroup
 from rs_plugins.inference.evaluation import Evaluation
 from rs_plugins.inference.model import Model
 from rs_plugins.inference.options import Options
 from rs_plugins.inference.tasks.detection import DetectionTask
 from rs_plugins.reports.pictures import write_pictures
 from rs_plugins.reports.prediction_files import PredictionFiles
-from rs_plugins.reports.review_page import LAYER, PAGE, TABLE, write_review
+from rs_plugins.reports.review_page import LAYER, PAGE, TABLE, Heading, write_review
 from rs_plugins.scoring.counting import CountReport
 from rs_plugins.scoring.report import Report
 from rs_plugins.scoring.review import Review
@@ -30,8 +37,8 @@ TEST_METRICS = "test_metrics.json"
 
 
 def test(
-    config: PathLike,
-    checkpoint: PathLike,
+    config: Model | PathLike,
+    checkpoint: PathLike | None = None,
     data: PathLike | None = None,
     *,
     labels: PathLike | None = None,
@@ -45,14 +52,15 @@ def test(
     options: Mapping[str, Any] | None = None,
     launcher: str = "none",
 ) -> Report | CountReport | None:
-    """Score a ``model.pth`` or a training checkpoint.
+    """Score a model at its own thresholds: ``test(model, data=...)``, or with its config.
 
     Args:
-        config: A config file, or the bare name of one of ours.
-        checkpoint: The weights to score.
+        config: A model, loaded or as the path of a ``model.pth`` or an ONNX file. With a
+            ``checkpoint``, it is instead a config file, or the bare name of one of ours.
+        checkpoint: The weights to score with that config. A ``model.pth`` keeps its own network.
         data: A dataset in any format that we read. By default it is the config's.
         labels: The file or folder to take labels from.
-        split: By default that of the config's ``test_dataloader``, or else ``val``.
+        split: By default the config's, or else ``val``, ``test`` or all of an unsplit dataset.
         bands: The bands to read, by number from 1 or by name, in place of the model's choice.
         device: ``cpu``, ``cuda`` or ``cuda:N``. By default the GPU, if there is one.
         work_dir: Gets ``test_metrics.json``.
@@ -65,18 +73,27 @@ def test(
     Returns:
         The score; None in all but the first process of a distributed run.
     """
-    require_stack()
-    from rs_plugins.training.settings import read_config
-    from rs_plugins.training.testing import set_up_test
+    chosen = Options(bands=bands, device=device, launcher=launcher)
+    data, labels, scorer = optional_path(data), optional_path(labels), None
+    if checkpoint is None:
+        if data is None or options or str(config).endswith(".py"):
+            raise InputError(
+                "Give a model and --data DIR, or a config and its checkpoint. Only the second "
+                "takes --cfg-options."
+            )
+        dataset, scenes = _labelled(data, labels, split)
+        group, model = process_group(launcher), model_for(config, chosen)
+    else:
+        if isinstance(config, Model) or Path(config).suffix.lower() in LOADERS:
+            raise InputError("A model needs no checkpoint. Name its dataset with --data DIR.")
+        if Path(checkpoint).suffix.lower() == ".onnx":
+            raise InputError(f"{checkpoint} holds all that it needs. Leave out the config.")
+        require_stack()
+        from rs_plugins.training.testing import set_up_test
 
-    model, scenes, scorer, whole_scenes, group = set_up_test(
-        read_config(config, options),
-        Path(checkpoint),
-        data=optional_path(data),
-        labels=optional_path(labels),
-        split=split,
-        options=Options(bands=bands, device=device, launcher=launcher),
-    )
+        model, dataset, scenes, scorer, group = set_up_test(
+            Path(config), options or {}, Path(checkpoint), data, labels, split, chosen
+        )
     folder, out = optional_path(work_dir), optional_path(out)
     pictures = Path(work_dir or "", show_dir) if show_dir else None
     task = model.task.as_detector() if out or pictures else None
@@ -85,19 +102,46 @@ def test(
     files = [folder and folder / TEST_METRICS, out if is_pickle else None]
     files += [pictures / f"{each.name}.png" for each in scenes] if pictures else []
     files += [out / name for name in dota_files.files({})] if out and dota_files else []
-    refuse_inputs(filter(None, files), [Path(checkpoint), *files_of(scenes)])
-    if not overwrite:
-        refuse_to_replace(filter(None, files), "Choose another place, or pass --overwrite.")
-    evaluation = Evaluation.of(model, scenes, scorer, group, "Testing")
-    if group.rank > 0:
-        return None
-    report = evaluation.report(whole_scenes)
-    if folder:
-        with staged(folder) as scratch:
-            (scratch / TEST_METRICS).write_text(json.dumps(report.as_dict(True), indent=2) + "\n")
-    if task:
-        _write_detections(evaluation, task, out, dota_files, pictures)
+    inputs = [*files_of(scenes), *(model.origin.files if model.origin else ())]
+    with _writing(filter(None, files), inputs, overwrite, group):
+        evaluation = Evaluation.of(model, scenes, scorer, group, "Testing")
+        if group.rank > 0:
+            return None
+        report = evaluation.report(_with_infos(dataset, scenes))
+        if folder:
+            with staged(folder) as scratch:
+                (scratch / TEST_METRICS).write_text(json.dumps(report.as_dict(), indent=2) + "\n")
+        if task:
+            _write_detections(evaluation, task, out, dota_files, pictures)
     return report
+
+
+def _labelled(
+    data: Path, labels: Path | None, split: str | None
+) -> tuple[Dataset, Sequence[LabelledImage]]:
+    findings = Findings()
+    dataset = read_dataset(data, findings, labels=labels)
+    scenes = scenes_of(dataset, split, for_testing=True)
+    findings.log()
+    return dataset, scenes
+
+
+def _with_infos(dataset: Dataset, scenes: Sequence[LabelledImage]) -> Dataset:
+    return replace(dataset, infos=inspect_images(scenes, Findings()))
+
+
+@contextmanager
+def _writing(
+    files: Iterable[Path], inputs: Iterable[Path], overwrite: bool, group: ProcessGroup
+) -> Iterator[None]:
+    """Lock the files' folders, and refuse at once to replace what must not be."""
+    with ExitStack() as locks:
+        refuse_inputs(files := list(files), inputs)
+        for folder in {each.parent.resolve() for each in files if group.rank == 0}:
+            locks.enter_context(locked(folder))
+        if not overwrite:
+            refuse_to_replace(files, "Choose another place, or pass --overwrite.")
+        yield
 
 
 def _write_detections(
@@ -119,7 +163,9 @@ def _write_detections(
         for name, source in sources.items():
             with staged(pictures) as scratch, source.open() as scene:
                 shown = task.shown(found[name])
-                write_pictures(scratch, name, scene, shown, task.card.classes, scores=True)
+                write_pictures(
+                    scratch, name, scene, shown, task.card.classes, source.resolution, scores=True
+                )
 
 
 @takes_options
@@ -138,24 +184,24 @@ def review(
         model: A loaded model, or the path of a ``model.pth`` or an ONNX file.
         data: A dataset in any format that we read.
         out: Gets ``review.html``, ``review.csv``, and for georeferenced scenes ``review.gpkg``.
-        split: By default ``val``, or all of a dataset that has no splits.
+        split: By default ``val``, ``test``, or all of a dataset that has neither.
         labels: The file or folder to take labels from.
         **options: Any of :class:`Options`.
     """
-    folder, findings, chosen = optional_path(out), Findings(), Options(**options)
-    if folder and not chosen.overwrite:
-        files = (folder / name for name in (PAGE, TABLE, LAYER))
-        refuse_to_replace(files, "Choose another --out, or pass --overwrite.")
-    dataset = read_dataset(Path(data), findings, labels=optional_path(labels))
-    scenes = dataset.named(split, for_testing=True)
-    findings.log()
-    refuse_inputs((folder / name for name in (TABLE, LAYER) if folder), files_of(scenes))
+    folder, chosen = optional_path(out), Options(**options)
+    dataset, scenes = _labelled(Path(data), optional_path(labels), split)
     group, model = process_group(chosen.launcher), model_for(model, chosen)
-    model.task.as_detector()
-    evaluation = Evaluation.of(model, scenes, group=group, title="Reviewing")
-    result = evaluation.review()
-    if folder and group.rank == 0:
-        with locked(folder), staged(folder) as scratch:
+    task, files = model.task.as_detector(), [folder / it for it in (PAGE, TABLE, LAYER) if folder]
+    with _writing(files, files_of(scenes), chosen.overwrite, group):
+        evaluation = Evaluation.of(model, scenes, group=group, title="Reviewing")
+        result = replace(
+            evaluation.review(), remarks=evaluation.remarks(_with_infos(dataset, scenes))
+        )
+        if folder and group.rank == 0:
             title = f"Review of {dataset.root.absolute().name}" + f", {split}" * bool(split)
-            write_review(scratch, result, evaluation.sources, title)
+            name = str(Path(*model.origin.path.parts[-2:])) if model.origin else "one in memory"
+            with staged(folder) as scratch:
+                write_review(
+                    scratch, result, evaluation.sources, Heading(title, name, task.thresholds)
+                )
     return result

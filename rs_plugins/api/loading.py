@@ -31,10 +31,15 @@ def optional_path(path: PathLike | None) -> Path | None:
 
 def _read_checkpoint(path: Path, config: PathLike | None) -> tuple[ModelCard, Mapping[str, Any]]:
     require_stack()
-    from rs_plugins.engine.model_file import read_model, read_with_config
+    from rs_plugins.engine.checkpoints import read_checkpoint
+    from rs_plugins.engine.model_file import read_model, with_config
     from rs_plugins.training.settings import read_config
 
-    return read_with_config(path, read_config(config)) if config else read_model(path)
+    return (
+        with_config(read_checkpoint(path), path, read_config(config))
+        if config
+        else read_model(path)
+    )
 
 
 def _load_checkpoint(path: Path, options: Options) -> Model:

@@ -92,8 +92,8 @@ def predict(
         images: Files, and folders to search.
         out: A folder to write to. An interrupted call with the same arguments goes on from there.
         format: ``dota``, which is the default, ``xview``, ``geojson``, ``gpkg``, which is a
-            mosaic's default, ``csv``, ``coco``, ``labelme`` or ``yolo-obb``. The first two keep
-            every detection, and the others those that pass the model's thresholds.
+            mosaic's default, ``csv``, ``coco``, ``labelme``, ``anylabeling`` or ``yolo-obb``. The
+            first two keep every detection, and the others those that pass the thresholds.
         draw: Also write ``pictures/<image>.png``.
         area: A file of polygons. Only objects whose centres lie in them are looked for.
         mosaic: Take georeferenced sheets that touch or overlap as one scene, and write one layer.

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
+from rs_plugins.progress import say
+
 if TYPE_CHECKING:
     from rs_plugins.scoring.counting import CountReport
     from rs_plugins.scoring.report import Report
@@ -87,15 +89,11 @@ def print_table(rows: Sequence[Sequence[str]], results: TextIO) -> None:
 
 
 def print_report(
-    report: "Report | CountReport | None",
-    results: TextIO,
-    as_json: bool = False,
-    thresholds: bool = True,
+    report: "Report | CountReport | None", results: TextIO, as_json: bool = False
 ) -> None:
     if report and as_json:
-        print(json.dumps(report.as_dict(thresholds)), file=results)
+        print(json.dumps(report.as_dict()), file=results)
+        say(*report.remarks)
     elif report:
         print_table(report.table(), results)
-        for name, count in getattr(report, "unlabelled", {}).items():
-            remark = f"{name} has {count} detections but no labels to find, and is not in the mean."
-            print(remark, file=results)
+        results.writelines(f"{each}\n" for each in report.notes)

@@ -42,7 +42,7 @@ _TASK = option(
 )
 def check(args: argparse.Namespace, results: TextIO) -> None:
     """Report what a dataset, a folder of labels or a submission zip holds, and what is wrong."""
-    from rs_plugins.datasets.inspection import check_dataset
+    from rs_plugins.datasets.checking import check_dataset
     from rs_plugins.formats.results.submission import check_submission
 
     if is_zip := args.path.suffix.lower() == ".zip":
@@ -52,7 +52,11 @@ def check(args: argparse.Namespace, results: TextIO) -> None:
     else:
         found = check_dataset(args.path, args.labels, args.protocol)
         images, heading, rows = len(found.dataset.scenes), found.summary, found.table()
-        faults, notes, added = found.findings.faults, found.findings.notes, dict(read=heading)
+        faults, notes, added = (
+            found.findings.faults,
+            [*found.findings.notes, *found.caveats],
+            dict(read=heading),
+        )
         counts = {name: len(sides) for name, sides in found.sides.items()}
     if args.json:
         report = dict(images=images, objects=counts, problems=faults + notes)
@@ -69,7 +73,7 @@ def check(args: argparse.Namespace, results: TextIO) -> None:
         from rs_plugins.reports.pictures import draw_samples
 
         with staged(args.draw) as scratch:
-            draw_samples(found.dataset.scenes, scratch)
+            draw_samples(found.dataset, scratch)
             drawn = [args.draw / each.relative_to(scratch) for each in scratch.rglob("*.png")]
             refuse_inputs(drawn, (each.image_path for each in found.dataset.scenes if each.image))
             if not args.overwrite:
@@ -141,11 +145,15 @@ def score(args: argparse.Namespace, results: TextIO) -> None:
     if args.plot and not args.overwrite:
         refuse_to_replace([args.plot], "Choose another --plot, or pass --overwrite.")
     report = score_folder(
-        args.detections, args.labels, args.protocol, args.iou, args.task, args.forget_unpredicted
+        args.detections,
+        args.labels,
+        args.protocol,
+        args.iou,
+        args.task,
+        args.forget_unpredicted,
+        not args.json,
     )
-    print_report(report, results, args.json, thresholds=False)
-    if not args.json:
-        print("The thresholds are fitted to these same images, which flatters them.", file=results)
+    print_report(report, results, args.json)
     if args.plot:
         from rs_plugins.reports.plots import plot_curves
 

@@ -98,8 +98,8 @@ def count(args: argparse.Namespace, results: TextIO) -> None:
     if _is_first_process():
         totals = [sum(column) for column in zip(*counts.values(), strict=True)]
         rows = zip(counts.classes, totals, strict=True)
-        print_table([[name, f"{total:.1f}"] for name, total in rows], results)
-        print(f"{sum(totals):.1f} objects in {len(counts)} images: {args.out}", file=results)
+        print_table([[name, f"{total:.0f}"] for name, total in rows], results)
+        print(f"{sum(totals):.0f} objects in {len(counts)} images: {args.out}", file=results)
 
 
 @command(
@@ -107,7 +107,7 @@ def count(args: argparse.Namespace, results: TextIO) -> None:
     _MODEL,
     path("data", "DATASET", "images and labels"),
     OUT,
-    option("--split", "NAME", "default: val, or all if there are no splits"),
+    option("--split", "NAME", "default: val, test, or all if there are no splits"),
     LABELS,
     JSON,
     *OPTIONS,
@@ -123,4 +123,5 @@ def review(args: argparse.Namespace, results: TextIO) -> None:
         print(json.dumps(found.totals), file=results)
     elif _is_first_process():
         print_table(found.by_class(), results)
+        results.writelines(f"{each}\n" for each in found.remarks)
         print(f"Open {args.out / PAGE} in a browser.", file=results)

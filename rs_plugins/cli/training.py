@@ -72,10 +72,10 @@ def train(args: argparse.Namespace, results: TextIO) -> None:
 
 
 @command(
-    "test best_quick.py out/run/model.pth --data my_data --split test",
-    path("config", "CONFIG", "the one that trained it"),
-    path("checkpoint", "CHECKPOINT", "or a model.pth"),
-    option("--split", "NAME", "default: the config's test split, or val"),
+    "test out/run/model.pth --data my_data --split test",
+    path("config", "MODEL|CONFIG", "a model.pth or an exported .onnx; or a checkpoint's config"),
+    path("checkpoint", "CHECKPOINT", "after a config, the weights to score", nargs="?"),
+    option("--split", "NAME", "default: the config's, val, test, or all if there are no splits"),
     path("--work-dir", "DIR", "gets test_metrics.json"),
     path("--show-dir", "DIR", "gets a picture of each image"),
     path("--out", "DIR|FILE.pkl", "gets the detections"),
@@ -83,7 +83,7 @@ def train(args: argparse.Namespace, results: TextIO) -> None:
     runs_network=True,
 )
 def test(args: argparse.Namespace, results: TextIO) -> None:
-    """Score a checkpoint on labelled images, by the official protocol."""
+    """Score a model on labelled images, by the official protocol and at its own thresholds."""
     from rs_plugins import api
 
     print_report(api.test(**_config_arguments(args)), results, args.json)

@@ -1,22 +1,21 @@
-"""The ``Dataset`` record, and how a validation split is made where there is none."""
+"""The ``Dataset`` record."""
 
-import hashlib
 import math
-from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
-from rs_plugins.errors import InputError
-from rs_plugins.formats.labels.dota import tile_of
-from rs_plugins.formats.labels.record import LabelKind, LabelledImage, class_key, label_kind
+import numpy as np
+
+from rs_plugins.files.outputs import digest
+from rs_plugins.formats.labels.record import LabelKind, LabelledImage, label_kind
 from rs_plugins.frozen import freeze
 from rs_plugins.imagery.bands import BandLayout
+from rs_plugins.imagery.exif import Exposure
 from rs_plugins.imagery.georeference import Georeference
 
 UNSPLIT = ""
-VAL_SHARE = 0.2
 Item = TypeVar("Item")
 
 
@@ -30,6 +29,12 @@ class ImageInfo:
     """A hash of its pixels, for finding duplicates."""
     place: Georeference | None
     resolution: float | None
+    texture: np.ndarray
+    """A thumbnail, for finding near-duplicates."""
+    taken: Exposure | None
+
+
+ImageInfos = Mapping[Path | None, ImageInfo]
 
 
 @dataclass(frozen=True)
@@ -42,11 +47,14 @@ class Dataset:
     formats: Sequence[str] = ()
     splits_from: str = ""
     """A phrase for the summary, which says how the splits were decided."""
-    infos: Mapping[Path | None, ImageInfo] = field(default_factory=dict)
-    """By image path. It is empty until ``inspect_images`` has read the images."""
+    infos: ImageInfos = field(default_factory=dict)
+    """By image path. It is empty until ``inspected`` has read the images."""
+    is_split_by_us: bool = False
+    caveats: Sequence[str] = ()
+    """Sentences that belong beside a score on its ``val``."""
 
     def __post_init__(self) -> None:
-        freeze(self, "splits", "whole_scenes", "formats", "infos")
+        freeze(self, "splits", "whole_scenes", "formats", "infos", "caveats")
 
     def __deepcopy__(self, memo: object) -> "Dataset":
         # MMEngine deep-copies configs, which hold this record. It is frozen, so it can be shared.
@@ -61,46 +69,10 @@ class Dataset:
         """The kind of the training labels, or of all labels if there is no training split."""
         return label_kind(self.splits.get("train") or self.scenes)
 
-    def named(self, split: str | None, for_testing: bool = False) -> Sequence[LabelledImage]:
-        """A split's images. The default is the only split, or else train (val, for testing)."""
-        if split is None and len(self.splits) == 1:
-            return self.scenes
-        split = split or ("val" if for_testing else "train")
-        if split in self.splits and split not in ("train", "trainval"):
-            return self.splits[split]
-        if split not in ("train", "val", "trainval"):
-            raise InputError(
-                f"{self.root} has no labelled split {split!r}. It has "
-                f"{', '.join(dict.fromkeys(filter(None, ['train', 'val', *self.splits])))}."
-            )
-        splits = self.with_validation().splits
-        parts = ("train", "val") if split == "trainval" else (split,)
-        return list({each.image: each for part in parts for each in splits[part]}.values())
-
-    def with_validation(self) -> "Dataset":
-        """The dataset with ``train`` and ``val``. Without a ``val``, some scenes are held out."""
-        splits = self.splits
-        train = splits.get("train") or splits.get("trainval") or splits.get(UNSPLIT)
-        if not train:
-            raise InputError(
-                f"{self.root} has labels for {' and '.join(splits)} only. Add a train/ folder."
-            )
-        others = {name: splits[name] for name in ("val", "test") if name in splits}
-        if "val" in splits:
-            return replace(self, splits=dict(train=train, **others))
-        held_out = _held_out(train)
-        if not held_out:
-            raise InputError(
-                f"{self.root} has no val/, and too few scenes to set one aside with every class "
-                "still in training. Add a scene, or make train/ and val/ folders yourself."
-            )
-        val = [scene for scene in train if tile_of(scene.name).scene in held_out]
-        kept = [scene for scene in train if tile_of(scene.name).scene not in held_out]
-        origin = (
-            f"{self.splits_from}; with no val, {len(val)} of its {len(train)} images are set "
-            "aside by scene, the same in every run"
-        )
-        return replace(self, splits=dict(train=kept, val=val, **others), splits_from=origin)
+    def key_of(self, scene: LabelledImage) -> str:
+        """A short name for an image's pixels, which survives renaming the file."""
+        info = self.infos.get(scene.image)
+        return info.digest[:6].hex() if info else digest(scene.image, scene.name)
 
     def summary(self, left_out: Sequence[str]) -> list[str]:
         """Three lines for the user: the labels, the splits, and what was left out."""
@@ -112,26 +84,6 @@ class Dataset:
             f"Splits: {sizes or 'none'}, {self.splits_from}.",
             f"Left out: {'; '.join(left_out) or 'nothing'}.",
         ]
-
-
-def _held_out(scenes: Sequence[LabelledImage]) -> set[str]:
-    """Choose scenes for ``val``. A scene's tiles stay together, and train keeps every class."""
-    classes: dict[str, set[str]] = {}
-    for scene in scenes:
-        names = set(map(class_key, scene.labels.classes))
-        classes.setdefault(tile_of(scene.name).scene, set()).update(names)
-    in_training = Counter(name for names in classes.values() for name in names)
-    # Ordering by a hash means that adding scenes moves few of the others between splits.
-    order = sorted(classes, key=lambda name: hashlib.sha256(name.encode(errors="replace")).digest())
-    chosen: set[str] = set()
-    for name in order:
-        if len(chosen) >= max(1, round(VAL_SHARE * len(order))):
-            break
-        # The first scene chosen must have objects, or there might be nothing to score.
-        if (chosen or classes[name]) and all(in_training[each] > 1 for each in classes[name]):
-            chosen.add(name)
-            in_training.subtract(classes[name])
-    return chosen
 
 
 def evenly(items: Sequence[Item], most: int) -> Sequence[Item]:

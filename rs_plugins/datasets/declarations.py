@@ -40,7 +40,9 @@ class Declarations:
         self.manifest = self._outermost([each for each in self.manifests if not each.is_predicted])
         self._class_lists = list(filter(manifests.is_class_list, files))
         self.for_folder = functools.cache(self._for_folder)
-        self.lists: set[Path] = set()
+        self.lists = {
+            it.path.with_name(manifests.IMAGE_LIST) for it in self.manifests if it.is_predicted
+        }
         self.splits: dict[str, list[Path]] = {}
         self.outside: list[Path] = []
         """The label files of images that the manifest names outside the dataset's folder."""
@@ -93,7 +95,7 @@ class Declarations:
     def is_predicted(self, path: Path) -> bool:
         """Whether it is among the YOLO files that `predict` wrote."""
         return any(
-            each.is_predicted and path.parent == each.path.parent / "labels"
+            each.is_predicted and path.is_relative_to(each.path.parent / "labels")
             for each in self.manifests
         )
 

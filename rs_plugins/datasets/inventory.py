@@ -3,7 +3,9 @@
 import filecmp
 import functools
 import os
+import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from itertools import takewhile
 from operator import eq
 from pathlib import Path, PureWindowsPath
@@ -11,13 +13,31 @@ from pathlib import Path, PureWindowsPath
 from rs_plugins.datasets import folder_names
 from rs_plugins.datasets.dataset import UNSPLIT
 from rs_plugins.errors import InputError
-from rs_plugins.files.listing import visible_files, without_image_suffix
+from rs_plugins.files.listing import composed, unique_names, visible_files, without_image_suffix
 from rs_plugins.imagery.finding import images_among
+
+_RUN = re.compile(r"(?:^|/)runs/(?:detect|obb|segment|pose|classify|track|(?:train|val)/exp\d*)/")
+
+
+def _is_of_a_run(path: Path) -> bool:
+    return bool(_RUN.search(path.as_posix()))
+
+
+def _key(stem: str) -> str:
+    return composed(stem).casefold()
+
+
+def _as_uploaded(stem: str) -> str:
+    """As Django, and so Label Studio, renames a file."""
+    return re.sub(r"[^-\w.]", "", stem.strip().replace(" ", "_"))
 
 
 class Inventory:
     def __init__(self, root: Path) -> None:
-        self.root, self.files = root, visible_files(root)
+        files = visible_files(root)
+        self.root, self.files = root, [it for it in files if not _is_of_a_run(it.relative_to(root))]
+        self.run_files = sorted({*files} - {*self.files})
+        """What Ultralytics has left under ``runs/``: predictions, and pictures of them."""
         self.folders = functools.cache(self._folders)
         self.split_of_folder = functools.cache(self._split_of_folder)
         parents = {each.parent for each in self.files}
@@ -26,10 +46,16 @@ class Inventory:
         self._by_words = len(set(map(folder_names.split_within, names)) - {UNSPLIT}) > 1
         self._by_stem: dict[str, dict[Path, None]] = {}
         self.add_images(images_among(self.files))
+        self._by_upload_name = {_as_uploaded(stem): stem for stem in self._by_stem}
+        self._twins: dict[str, Path] = {}
+        # `predict` names the files of may/0001.png and june/0001.png after their folders too.
+        for twins in (each for each in self._by_stem.values() if len(each) > 1):
+            with suppress(InputError):
+                self._twins |= unique_names(twins)
 
     def add_images(self, images: Iterable[Path]) -> None:
         for image in images:
-            self._by_stem.setdefault(image.stem.casefold(), {})[image] = None
+            self._by_stem.setdefault(_key(image.stem), {})[image] = None
 
     def canonical(self, path: Path) -> Path:
         """One form of each file's path, however a list or YAML file wrote it. Links are kept."""
@@ -57,20 +83,25 @@ class Inventory:
         # PureWindowsPath splits at both kinds of slash.
         *folders, last = PureWindowsPath(name).parts or [""]
         stems = dict.fromkeys((without_image_suffix(last), last))
-        stem = next((each for each in stems if each.casefold() in self._by_stem), None)
+        stem = next((each for each in stems if _key(each) in self._by_stem), None)
         return None if stem is None else self._nearest(stem, last, folders, source, split)
+
+    def image_uploaded(self, name: str, source: Path, split: str) -> Path | None:
+        """The image whose name a tool on the web changed to this one."""
+        stem = self._by_upload_name.get(_key(without_image_suffix(name)))
+        return None if stem is None else self._nearest(stem, name, (), source, split)
 
     def image_beside(self, stem: str, source: Path) -> Path | None:
         """The image that has the same stem as the label file ``source``."""
-        if stem.casefold() not in self._by_stem:
-            return None
+        if _key(stem) not in self._by_stem:
+            return self._twins.get(composed(stem))
         return self._nearest(stem, stem, (), source, self.split_of_folder(source.parent))
 
     def _nearest(
         self, stem: str, name: str, folders: Sequence[str], source: Path, split: str
     ) -> Path:
         """Of the images with this stem, the one whose path best fits the name and ``source``."""
-        images = list(self._by_stem[stem.casefold()])
+        images = list(self._by_stem[_key(stem)])
         if len(images) == 1:
             return images[0]
         own = set(map(folder_names.without_role, self.folders(source.parent)))

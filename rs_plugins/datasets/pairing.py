@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ from rs_plugins.datasets.inventory import Inventory
 from rs_plugins.errors import InputError
 from rs_plugins.files.findings import Findings
 from rs_plugins.files.listing import without_image_suffix
-from rs_plugins.formats.labels import dota, layers, table, xview, yolo
+from rs_plugins.formats.labels import csv_labels, dota, layers, table, xview, yolo
 from rs_plugins.formats.labels.label_file import (
     Declared,
     ImageRecord,
@@ -32,6 +32,7 @@ from rs_plugins.imagery.georeference import Georeference, find_georeference, rea
 _NOT_LABELS = re.compile(r"readme.*|licen[cs]e|notes|labels|train|val|trainval|test")
 # The rank of label files that a manifest implies, which beats any rank from a folder's name.
 _DECLARED_RANK = -2
+_SPARE = "Further files, for images that have label files of their own"
 _PREDICTED = "Files of predictions, which only --labels takes as labels"
 
 
@@ -112,8 +113,10 @@ class LabelPairing:
                 if path.suffix.lower() in (".txt", ".mat"):
                     if named or among_labels or not self._images or _stem(path) in self._tiled:
                         self._read(path, None, True)
-                elif needs_more or is_area or (path.parent, path.suffix) in in_use:
+                elif needs_more or is_area or (path.parent, path.suffix.lower()) in in_use:
                     self._read(path, None, named, labelled)
+                else:
+                    self.findings.leave_out(_SPARE, path)
         self._explain_if_empty()
 
     def _in_label_folder(self, path: Path) -> bool:
@@ -195,17 +198,19 @@ class LabelPairing:
         if is_text and not image and self.need_images and _stem(path) not in self._tiled:
             raise self._missing(_stem(path), path)
         if kind is layers.FORMAT:
-            pairs = self._layer_pairs(source, image, split)
+            pairs = self._layer_pairs(layers.read_layers(source), image, split)
         else:
             pairs = (
                 pair
                 for entry in table.read(kind, source)
-                for pair in self._record_pairs(entry, kind, path, image, split)
+                for pair in self._record_pairs(entry, kind, source, image, split)
             )
         for pair in pairs:
             if pair.kind is layers.FORMAT and pair.labels.area and not len(pair.labels.objects):
                 self.areas.append(pair)
-            elif not (pair.image and pair.image.parent in skipped):
+            elif pair.image and pair.image.parent in skipped:
+                self.findings.leave_out(_SPARE, path)
+            else:
                 self.found.append(pair)
 
     def _missing(self, name: str, path: Path) -> InputError:
@@ -215,14 +220,31 @@ class LabelPairing:
         )
 
     def _record_pairs(
-        self, entry: ImageRecord, kind: LabelFormat, path: Path, image: Path | None, split: str
+        self,
+        entry: ImageRecord,
+        kind: LabelFormat,
+        source: LabelFile,
+        image: Path | None,
+        split: str,
     ) -> Iterator[Pair]:
+        path, split = source.path, folder_names.split_within(entry.subset) or split
         name, one_file_per_image = _stem(path), kind.one_file_per_image or entry.image is None
         if entry.image is not None and not (one_file_per_image and image):
-            image = self.inventory.image_named(entry.image, path, split)
+            image = self._image_named(entry, path, split)
             if not one_file_per_image:
                 name = without_image_suffix(PureWindowsPath(entry.image).name)
         labels = entry.labels
+        if (
+            kind in (csv_labels.BOXES, csv_labels.POINTS)
+            and (image or entry.image is None)
+            and self._images
+        ):
+            size, place = (
+                (self._frame(image).displayed_size, self._place(image)) if image else (None, None)
+            )
+            if layer := csv_labels.map_layer(source, labels, size, place):
+                yield from self._layer_pairs([layer], image, split)
+                return
         if (
             image
             and (kind.applies_exif_rotation or entry.size)
@@ -240,10 +262,22 @@ class LabelPairing:
         else:
             self.findings.fault(str(self._missing(name, path)))
 
-    def _layer_pairs(self, source: LabelFile, image: Path | None, split: str) -> Iterator[Pair]:
+    def _image_named(self, entry: ImageRecord, path: Path, split: str) -> Path | None:
+        inventory, name = self.inventory, entry.image or ""
+        if entry.uploaded_as:
+            own_copy = inventory.image_named(entry.uploaded_as, path, split)
+            original = own_copy or inventory.image_named(name, path, split)
+            return original or inventory.image_uploaded(name, path, split)
+        return inventory.image_named(
+            f"{entry.subset}/{name}" if entry.subset else name, path, split
+        )
+
+    def _layer_pairs(
+        self, given: Iterable[layers.Layer], image: Path | None, split: str
+    ) -> Iterator[Pair]:
         """A map layer labels the image of its name, or else those in its split that it touches."""
-        path = source.path
-        for layer in layers.read_layers(source):
+        for layer in given:
+            path = layer.path
             if layer.is_predicted and not self.accept_predictions:
                 self._skip_predictions(path)
                 continue

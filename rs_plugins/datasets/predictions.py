@@ -9,11 +9,11 @@ import numpy as np
 
 from rs_plugins.errors import InputError
 from rs_plugins.files.findings import Findings
-from rs_plugins.files.listing import without_image_suffix
-from rs_plugins.files.text import number, read_text
+from rs_plugins.files.listing import composed, without_image_suffix
+from rs_plugins.files.text import FormatError, read_text
 from rs_plugins.formats.labels import layers, manifest, table, yolo
 from rs_plugins.formats.labels.label_file import Declared, LabelFile, in_stored_pixels
-from rs_plugins.formats.labels.record import LabelledImage, Labels, classes_of
+from rs_plugins.formats.labels.record import LabelledImage, Labels, classes_of, score_in
 from rs_plugins.formats.results.detections import Detections
 from rs_plugins.imagery.exif import ExifFrame
 from rs_plugins.imagery.georeference import find_georeference
@@ -25,21 +25,23 @@ def read_predictions(place: Path, images: Images, findings: Findings) -> Detecti
     """Read a file or a folder that `predict` wrote. Returns None if it holds no such files."""
     files, declared = [place], Declared()
     if (place / "data.yaml").is_file() and (found := manifest.read_manifest(place / "data.yaml")):
-        files, declared = sorted(place.glob("labels/*.txt")), found.declared
+        files, declared = sorted(place.glob("labels/**/*.txt")), found.declared
     elif place.is_dir():
         suffixes = table.SUFFIXES - {".txt", ".xml"}
         files = sorted(each for each in place.iterdir() if each.suffix.lower() in suffixes)
     parts: dict[str, LabelledImage] = {}
     kinds = {}
     for path in files:
-        image = images.get(path.stem)
+        image = images.get(composed(path.stem))
         source = LabelFile(
             path, findings, partial(_displayed_size, image) if image else None, declared
         )
         if kind := table.format_of(source):
             kinds[path.suffix.lower(), kind.name] = path
             for name, labels in _in_file(source, kind, images):
-                parts[name] = LabelledImage(name, None, path, labels)
+                # A GeoPackage may hold a layer for each class.
+                earlier = [parts[name].labels] if name in parts else []
+                parts[name] = LabelledImage(name, None, path, Labels.joined([*earlier, labels]))
     if len(kinds) > 1:
         first, second, *_ = kinds.values()
         raise InputError(
@@ -73,7 +75,7 @@ def _in_file(
         return
     for entry in table.read(kind, source):
         name = (
-            path.stem
+            composed(path.stem)
             if kind.one_file_per_image or not entry.image
             else _name_of(entry.image, images)
         )
@@ -81,12 +83,24 @@ def _in_file(
         # Our CSV files declare no size, and their coordinates need no EXIF rotation.
         if image and entry.size:
             labels = in_stored_pixels(entry, ExifFrame(image), path, source.findings)
-        scores = path.parent.with_name(yolo.SCORES) / path.name if kind is yolo.FORMAT else None
-        if scores and scores.is_file():
-            values = [number(line) or 0 for line in read_text(scores).split()]
-            if len(values) == len(labels.objects):
-                labels = replace(labels, objects=replace(labels.objects, scores=np.array(values)))
-        yield name, labels
+        yield name, _with_yolo_scores(labels, path) if kind is yolo.FORMAT else labels
+
+
+def _with_yolo_scores(labels: Labels, path: Path) -> Labels:
+    folder = next((each for each in path.parents if each.name == "labels"), None)
+    if not (
+        folder and (scores := folder.with_name(yolo.SCORES) / path.relative_to(folder)).is_file()
+    ):
+        return labels
+    try:
+        values = np.array(list(map(score_in, read_text(scores).split())))
+    except FormatError as fault:
+        raise InputError(f"{scores}: {fault}.") from None
+    if len(values) != len(labels.objects):
+        raise InputError(
+            f"{scores} has {len(values)} scores for {len(labels.objects)} boxes in {path}."
+        )
+    return replace(labels, objects=replace(labels.objects, scores=values))
 
 
 def _name_of(given: str, images: Images) -> str:

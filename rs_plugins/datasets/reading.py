@@ -5,7 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import shapely
 
 from rs_plugins.datasets.dataset import UNSPLIT, Dataset
 from rs_plugins.datasets.declarations import Declarations
@@ -58,6 +57,9 @@ def read_dataset(
             f"{named or path} holds no label files that belong to images. {table.KNOWN}"
         )
     members, origin = _members(inventory, declarations, pairs, findings, partial=named in files)
+    if inventory.run_files and not labels:
+        what = "Files of another tool's runs, which only --labels takes as labels"
+        findings.leave_out(what, inventory.run_files[0], len(inventory.run_files))
     for each in unread_among(inventory.files, inventory.images):
         if each.suffix.lower() not in (*manifest.SUFFIXES, ".labels"):
             findings.leave_out("Files that are neither images nor labels", each)
@@ -155,9 +157,9 @@ def _scenes(
         with findings.catching():
             pair = merged_pair(members[key])
             labels = Labels.joined([pair.labels, *areas.get(pair.image, ())])
-            if labels.area is not None:
-                inside = shapely.intersects_xy(labels.area, *labels.objects.centres.T)
-                findings.leave_out("Objects outside the labelled area", name, (~inside).sum())
+            if not (inside := labels.is_labelled_at(labels.objects)).all():
+                what = "Objects outside the labelled area or in an ignored region"
+                findings.leave_out(what, name, (~inside).sum())
                 labels = labels.of_rows(inside)
             scenes.append(LabelledImage(name, pair.image, pair.path, labels))
     return _with_clockwise_corners(scenes, findings) if scenes else []

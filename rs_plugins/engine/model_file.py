@@ -89,9 +89,10 @@ def card_for(config: Config, base: ModelCard) -> ModelCard:
     return replace(base, model=model.to_dict(), scope=scope, imports=imports, **declared)
 
 
-def read_with_config(path: Path, config: Config) -> tuple[ModelCard, Weights]:
-    """Read any checkpoint of the config's model: ours, MMRotate's or MMDetection's."""
-    content = read_checkpoint(path)
+def with_config(
+    content: Mapping[str, Any], path: Path, config: Config
+) -> tuple[ModelCard, Weights]:
+    """Of any checkpoint of the config's model: ours, MMRotate's or MMDetection's."""
     card = stored_card(content, path) or ModelCard(_config_classes(config))
     if not card.classes:
         raise InputError(
@@ -101,6 +102,7 @@ def read_with_config(path: Path, config: Config) -> tuple[ModelCard, Weights]:
         settings = asdict(card.preprocessing) | _explicit_preprocessing(config, "test", "val")
     else:
         settings = configured_preprocessing(config, "test", "val")
+        card = replace(card, upright=stock_pipelines.learns_upright_boxes(config))
     card = card_for(config, replace(card, preprocessing=Preprocessing(**settings)))
     if ACCELERATE in card.imports:
         import rs_plugins.accelerate  # noqa: F401

@@ -5,7 +5,6 @@ this user trained it on this machine, or passes its config.
 """
 
 import json
-import os
 import sys
 from importlib import import_module
 from pathlib import Path
@@ -15,7 +14,7 @@ from mmengine.registry import MODELS
 
 from rs_plugins.engine.configs import nested_dicts, type_of
 from rs_plugins.errors import InputError
-from rs_plugins.files.outputs import digest, staged
+from rs_plugins.files.outputs import digest, staged, user_data_folder
 from rs_plugins.inference.card import ACCELERATE, ModelCard, plain
 from rs_plugins.registry import NAMES
 
@@ -37,9 +36,8 @@ _PACKAGES = ("rs_plugins", "mmcv", "mmdet", "mmengine", "mmrotate", "torch")
 
 
 def _trust_file(card: ModelCard) -> Path:
-    data = Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share")
     name = digest(plain(card.model), card.scope, list(card.imports))
-    return data / "rs-plugins/trained-here" / f"{name}.json"
+    return user_data_folder() / "trained-here" / f"{name}.json"
 
 
 def _custom_modules(card: ModelCard) -> list[str]:

@@ -43,8 +43,11 @@ class ScorerMetric(BaseMetric):
     def needs_proposals(self) -> bool:
         return isinstance(self.scorer, BoxScorer) and self.scorer.rpn_recall
 
+    def with_whole_scenes(self, dataset: Dataset) -> Dataset:
+        return replace(dataset, whole_scenes={**dataset.whole_scenes, **self.whole_scenes})
+
     def report(self, evaluation: Evaluation, dataset: Dataset) -> Report | CountReport:
-        return evaluation.report({**dataset.whole_scenes, **self.whole_scenes})
+        return evaluation.report(self.with_whole_scenes(dataset), cross_fit=True)
 
     def process(self, data_batch: Any, data_samples: Sequence[dict[str, Any]]) -> None:
         raise InputError(f"This {type(self).__name__} needs val_cfg = dict(type='SceneLoop').")
@@ -52,7 +55,10 @@ class ScorerMetric(BaseMetric):
     def compute_metrics(self, results: list[Sequence[Any]]) -> dict[str, float]:
         # A distributed sampler pads the dataset with repeats, so keep each image only once.
         images = list({each[0]: ScoredImage(*each) for each in results}.values())
-        return self.scorer.score(images, self.dataset_meta["classes"], self.whole_scenes).logged
+        classes = self.dataset_meta["classes"]
+        if isinstance(self.scorer, BoxScorer):
+            images = list(self.scorer.whole_images(images, classes, self.whole_scenes))
+        return self.scorer.score(images, classes).logged
 
 
 class SceneMetric(ScorerMetric):

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from rs_plugins.datasets.dataset import evenly
+from rs_plugins.datasets.dataset import Dataset, evenly
 from rs_plugins.datasets.reading import read_dataset
+from rs_plugins.datasets.splitting import with_validation
 from rs_plugins.errors import InputError
 from rs_plugins.files.findings import Findings
 from rs_plugins.formats.labels.record import LabelledImage
@@ -29,7 +30,7 @@ _CROPS, _SIDE = 64, 192
 def quantised(graph: Any, card: ModelCard, recipe: GraphRecipe, data: Path) -> Any:
     """Calibrate on the dataset's ``train``, and refuse if the mAP on its ``val`` falls too far."""
     findings = Findings()
-    splits = read_dataset(data, findings).with_validation().splits
+    splits = with_validation(read_dataset(data, findings)).splits
     findings.log()
     runner = OnnxRunner(graph, card, recipe, "cpu")
     tools = sessions.required("onnxruntime.quantization")
@@ -82,7 +83,7 @@ def _calibration_crops(
 
 
 def _score(model: Model, scenes: Sequence[LabelledImage]) -> float:
-    report = Evaluation.of(model, scenes).report({})
+    report = Evaluation.of(model, scenes).report(Dataset(Path(), {}))
     assert isinstance(report, Report)
     return report.mean_ap
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -18,12 +19,17 @@ MAX_FILES = 5_000_000
 MAX_FOLDER_DEPTH = 32
 
 
+def composed(name: str) -> str:
+    """Unicode's composed form. A Mac writes an accented letter as the letter and its accent."""
+    return unicodedata.normalize("NFC", name)
+
+
 def is_image(path: Path) -> bool:
     return path.suffix.lower() in IMAGE_SUFFIXES
 
 
 def without_image_suffix(name: str) -> str:
-    stem, _, suffix = name.rpartition(".")
+    stem, _, suffix = (name := composed(name)).rpartition(".")
     return stem if stem and f".{suffix.lower()}" in IMAGE_SUFFIXES else name
 
 
@@ -65,7 +71,7 @@ def unique_names(paths: Iterable[Path]) -> dict[str, Path]:
             raise InputError(
                 f"{str(path)!a} has a line break in its name, or is not UTF-8. Rename it."
             )
-        groups.setdefault(path.stem, []).append(path)
+        groups.setdefault(composed(path.stem), []).append(path)
     names: dict[Path, str] = {}
     for stem, group in groups.items():
         if len(group) == 1:
@@ -75,7 +81,7 @@ def unique_names(paths: Iterable[Path]) -> dict[str, Path]:
         folders = {path: path.absolute().parent.parts for path in distinct}
         common = set.intersection(*map(set, folders.values()))
         for path, parts in folders.items():
-            names[path] = "-".join([*(part for part in parts if part not in common), stem])
+            names[path] = composed("-".join([*(it for it in parts if it not in common), stem]))
     named: dict[str, Path] = {}
     for path in filter(names.__contains__, paths):
         if (first := named.setdefault(names[path], path)) != path:

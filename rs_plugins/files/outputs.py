@@ -31,6 +31,11 @@ def refuse_to_replace(paths: Iterable[Path], remedy: str) -> None:
             raise InputError(f"{path} already exists. {remedy}")
 
 
+def user_data_folder() -> Path:
+    """Where we keep the little that one run must remember for later ones."""
+    return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share", "rs-plugins")
+
+
 def digest(*parts: object) -> str:
     return hashlib.sha256(ascii(parts).encode()).hexdigest()[:24]
 

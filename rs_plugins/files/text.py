@@ -55,12 +55,20 @@ def parse_json(text: str, path: Path, **options: Any) -> Any:
         raise InputError(f"{path} nests too deeply, or holds an endless number.") from None
 
 
+def empty_file(path: Path) -> InputError:
+    return InputError(
+        f"{path} is empty, as a failed export or copy leaves a file. Write it again, or remove it "
+        "if its image shows no objects."
+    )
+
+
 def read_xml(path: Path) -> Element:
     from defusedxml import DefusedXmlException, ElementTree
 
     check_size(path, MAX_XML_BYTES)
+    if not (content := path.read_bytes().removeprefix(codecs.BOM_UTF8).lstrip()):
+        raise empty_file(path)
     try:
-        content = path.read_bytes().removeprefix(codecs.BOM_UTF8).lstrip() or b"<annotation/>"
         # defusedxml is several times slower, and is needed only if there may be a DTD.
         may_have_dtd = b"<!" in content or b"\0" in content[:8]
         return ElementTree.fromstring(content) if may_have_dtd else fromstring(content)

@@ -1,22 +1,19 @@
-"""Drawing objects and text on an image."""
+"""Drawing objects on an image."""
 
 import colorsys
-import importlib.util
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw
 
 from rs_plugins.geometry.objects import Objects
 from rs_plugins.imagery.finding import PICTURE_MARK
+from rs_plugins.imagery.legend import LegendEntry, font_for, pen_size, with_legend
 
 # With more objects than this, their scores would hide them.
 _MOST_CAPTIONS = 40
 _SUBPIXEL_BITS = 4
-
-Text = tuple[tuple[float, float] | None, str, tuple[int, ...]]
-"""A position, a text and a colour. A text with no position is a line of the legend."""
 
 
 # These stand out on most ground, and are easy to tell apart.
@@ -36,14 +33,16 @@ def class_colour(label: int) -> tuple[int, ...]:
 
 
 def draw_objects(
-    image: np.ndarray, objects: Objects, classes: Sequence[str], scores: bool = False
+    image: np.ndarray,
+    objects: Objects,
+    classes: Sequence[str],
+    scores: bool = False,
+    resolution: float | None = None,
 ) -> np.ndarray:
-    """The RGB image with an outline on each object, and a count of each class in its colour."""
+    """The RGB image with its objects, a legend, and a scale bar if it has a ``resolution``."""
     import cv2  # Here, so that `check` runs without it.
 
-    picture = image.copy()
-    zoom = _pen_size(image)
-    texts: list[Text] = []
+    picture, zoom, legend = image.copy(), pen_size(image), []
     for label in np.unique(objects.labels).tolist():
         # OpenCV puts whole coordinates at pixel centres; ours are at pixel corners.
         corners = (objects.points[objects.labels == label] - 0.5).clip(-1e6, 1e6)
@@ -51,35 +50,19 @@ def draw_objects(
         colour = class_colour(label)
         thickness = round(zoom * (5 if objects.are_points else 1))
         cv2.polylines(picture, outlines, True, colour, thickness, cv2.LINE_AA, _SUBPIXEL_BITS)
-        texts.append((None, f"{classes[label]}: {len(outlines)}", colour))
+        legend.append(LegendEntry(classes[label], len(outlines), colour))
     if scores and len(objects) <= _MOST_CAPTIONS:
-        texts += [
-            ((left, max(0, top - 14 * zoom)), f"{score:.2f}", class_colour(label))
-            for (left, top, _, _), score, label in zip(
-                objects.bounds, objects.scores, objects.labels, strict=True
-            )
-        ]
-    return with_texts(picture, texts)
+        picture = with_captions(picture, objects, [f"{each:.2f}" for each in objects.scores])
+    return with_legend(picture, legend, resolution)
 
 
-def _pen_size(image: np.ndarray) -> float:
-    return max(1.0, max(image.shape[:2]) / 1500)
-
-
-def with_texts(image: np.ndarray, texts: Sequence[Text]) -> np.ndarray:
-    canvas, zoom = Image.fromarray(image), _pen_size(image)
-    pen, font = ImageDraw.Draw(canvas), _font(round(12 * zoom))
-    for line, (where, text, colour) in enumerate(texts):
-        where = where or (4 * zoom, (2 + 14 * line) * zoom)
+def with_captions(image: np.ndarray, objects: Objects, texts: Sequence[str]) -> np.ndarray:
+    canvas, zoom = Image.fromarray(image), pen_size(image)
+    pen, font = ImageDraw.Draw(canvas), font_for("", round(12 * zoom))
+    for (left, top, _, _), label, text in zip(objects.bounds, objects.labels, texts, strict=True):
+        where, colour = (left, max(0, top - 14 * zoom)), class_colour(label)
         pen.text(where, text, colour, font, stroke_width=round(zoom), stroke_fill="black")
     return np.array(canvas)
-
-
-def _font(size: int) -> ImageFont.FreeTypeFont:
-    """matplotlib's DejaVu Sans, since OpenCV's own font has no accents."""
-    # Found without importing matplotlib, which is slow.
-    package = Path(getattr(importlib.util.find_spec("matplotlib"), "origin", "")).parent
-    return ImageFont.truetype(package / "mpl-data/fonts/ttf/DejaVuSans.ttf", size)
 
 
 def write_png(path: Path, image: np.ndarray, is_result: bool = False) -> None:

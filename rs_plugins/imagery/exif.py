@@ -1,9 +1,10 @@
-"""EXIF's orientation. Our coordinates are always those of the pixels as stored."""
+"""EXIF's orientation and time. Our coordinates are always those of the pixels as stored."""
 
 import struct
 from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from rs_plugins.geometry.objects import Objects
 from rs_plugins.geometry.shapes import clockwise_corners
 from rs_plugins.imagery.opening import image_size
 
-_TAG = 0x0112
+_MODEL, _ORIENTATION, _DETAILS, _TIME, _SERIAL = 0x0110, 0x0112, 0x8769, 0x9003, 0xA431
 # orientation -> whether the stored x and y are reversed, and whether they then change places
 _STEPS = {
     2: (True, False, False),
@@ -24,8 +25,8 @@ _STEPS = {
 }
 
 
-def _orientation_of(path: Path) -> int:
-    """1 for an image that viewers show as it is stored."""
+def _tags_of(path: Path) -> Any:
+    """Empty for an image that has none, or whose tags cannot be read."""
     from PIL import Image, JpegImagePlugin, PngImagePlugin, TiffImagePlugin, WebPImagePlugin
 
     # Image.open would refuse a large image, and a PNG's own getexif would decode all of it. The
@@ -44,9 +45,33 @@ def _orientation_of(path: Path) -> int:
         reader = readers[file.read(2)]
         file.seek(0)
         with reader(file) as image:
-            tags = getattr(image, "tag_v2", None) or Image.Image.getexif(image)
-            return tags[_TAG] if tags[_TAG] in _STEPS else 1
-    return 1
+            if tags := getattr(image, "tag_v2", None):
+                return tags
+            tags = Image.Image.getexif(image)
+            return {**tags, **tags.get_ifd(_DETAILS)}
+    return {}
+
+
+def _orientation_of(path: Path) -> int:
+    """1 for an image that viewers show as it is stored."""
+    orientation = _tags_of(path).get(_ORIENTATION)
+    return orientation if orientation in _STEPS else 1
+
+
+class Exposure(NamedTuple):
+    camera: str
+    seconds: float
+
+
+def exposure_of(path: Path) -> Exposure | None:
+    """Which camera took a photograph, and when."""
+    tags = _tags_of(path)
+    with suppress(KeyError, ValueError):
+        time = datetime.strptime(str(tags[_TIME]).strip("\0 "), "%Y:%m:%d %H:%M:%S")
+        return Exposure(
+            f"{tags[_MODEL]} {tags.get(_SERIAL)}", (time - datetime.min).total_seconds()
+        )
+    return None
 
 
 class ExifFrame:

@@ -6,13 +6,12 @@ from typing import Any
 
 from rs_plugins.errors import InputError
 from rs_plugins.frozen import freeze
+from rs_plugins.scoring.report import DEFAULT_THRESHOLD
 from rs_plugins.tiling.preprocessing import Preprocessing
 
 FORMAT_VERSION = 3
 MAX_CONFIG_DEPTH = 32
 MAX_CONFIG_VALUES = 100_000
-# For a class that validation gave no threshold.
-DEFAULT_THRESHOLD = 0.5
 KINDS = "boxes", "points", "density"
 ACCELERATE = "rs_plugins.accelerate"
 # These config keys fetch or unpickle other files. A stored model has its weights and needs none.
@@ -37,6 +36,11 @@ class ModelCard:
     score_thresholds: Mapping[str, float] = field(default_factory=dict)
     scorer: Mapping[str, Any] | None = None
     """The rule by which validation matched its results with labels."""
+    only_own_classes: bool = False
+    """Whether labels of other classes were left out on purpose, and so are not missed objects."""
+    train_images: str = ""
+    """With ``val_images``, the ``Dataset.key_of`` each image, between spaces."""
+    val_images: str = ""
     upright: bool = False
     """Whether it learnt from horizontal boxes."""
     nested_classes: Sequence[Sequence[str]] = _USUALLY_NESTED

@@ -39,10 +39,16 @@ class Detected(Objects):
         Args:
             side: The most pixels along the picture's longer side.
         """
-        zoom = min(1, side / max(self.source.size))
+        zoom, resolution = min(1, side / max(self.source.size)), self.source.resolution
         with self.source.open() as scene:
             image = scene.picture(zoom=zoom)
-        return draw_objects(image, self.shown.scaled(zoom), self.task.card.classes, scores=True)
+        return draw_objects(
+            image,
+            self.shown.scaled(zoom),
+            self.task.card.classes,
+            True,
+            resolution and resolution / zoom,
+        )
 
     def _repr_png_(self) -> bytes:
         return as_png(self.picture())
@@ -62,8 +68,11 @@ def geodataframe(by_image: Mapping[str, Detected]) -> Any:
     except ImportError:
         raise InstallError("This needs GeoPandas. Run `pip install geopandas`.") from None
 
-    parts = [(each.shown, each.source.placed()) for each in by_image.values()]
+    parts = [
+        layers.Part(it.shown, it.source.placed(), it.task.measured_at(it.source.resolution))
+        for it in by_image.values()
+    ]
     classes = next(iter(by_image.values())).task.card.classes
     shapes, columns, crs = layers.on_map(parts, classes)
-    images = np.repeat(list(by_image), [len(objects) for objects, _ in parts])
+    images = np.repeat(list(by_image), [len(each.objects) for each in parts])
     return geopandas.GeoDataFrame(dict(image=images, **columns), geometry=shapes, crs=crs)

@@ -5,16 +5,20 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from rs_plugins.datasets.dataset import Dataset
+from rs_plugins.datasets.groups import RelatedImages
+from rs_plugins.formats.labels.dota import tile_of
 from rs_plugins.formats.labels.record import LabelledImage, classes_of, label_kind, matching_name
 from rs_plugins.inference.batches import ProcessGroup
 from rs_plugins.inference.model import Model
-from rs_plugins.inference.scorers import CountScorer, ScoredImage, Scorer, WholeScenes
+from rs_plugins.inference.scorers import BoxScorer, CountScorer, ScoredImage, Scorer
 from rs_plugins.inference.sources import SceneSource
 from rs_plugins.inference.sweep import sweep_all
 from rs_plugins.inference.tasks.base import Task
 from rs_plugins.scoring.counting import CountReport
 from rs_plugins.scoring.report import Report
 from rs_plugins.scoring.review import Review, build_review
+from rs_plugins.scoring.uncertainty import Pairs, cross_fitted, with_intervals, with_tally
 from rs_plugins.tiling.regions import Region
 
 
@@ -52,6 +56,8 @@ class Evaluation:
     ) -> "Evaluation":
         """By default the scorer is the model's own."""
         task, known, sources = model.task, model.classes, labelled_sources(model, scenes)
+        if model.card.only_own_classes:
+            scenes = [each.only(known) for each in scenes]
         scorer = task.scorer(label_kind(scenes), scorer)
         task.check_scorer(scorer)
         others = [name for name in classes_of(scenes) if matching_name(known, name) not in known]
@@ -63,14 +69,64 @@ class Evaluation:
         ]
         return cls(task, scorer, known + others, scenes, images, sources)
 
-    def report(self, whole_scenes: WholeScenes) -> Report | CountReport:
-        return self.scorer.score(self.images, self.classes, whole_scenes)
+    def report(self, dataset: Dataset, cross_fit: bool = False) -> Report | CountReport:
+        """The score, with its intervals. ``dataset`` is the one that the images are from.
+
+        Precision and recall are at the model's thresholds, or with ``cross_fit`` at ones that are
+        fitted to the other images here.
+        """
+        groups = RelatedImages(self.scenes, dataset.infos).groups()
+        remarks = [*dataset.caveats, *self.remarks(dataset)]
+        if isinstance(scorer := self.scorer, CountScorer):
+            counts = replace(scorer.score(self.images, self.classes), remarks=remarks)
+            return with_intervals(counts, groups)
+        images, extras = self.images, {}
+        if isinstance(scorer, BoxScorer):
+            group_of = dict(zip((each.name for each in images), groups, strict=True))
+            group_of = {tile_of(name).scene: group for name, group in group_of.items()} | group_of
+            extras = scorer.extras(images)
+            images = scorer.whole_images(images, self.classes, dataset.whole_scenes)
+            groups = np.array([group_of[each.name] for each in images])
+        report = replace(scorer.score(images, self.classes), extras=extras, remarks=remarks)
+        task, found = self.task.as_detector(), [each.found for each in images]
+        if cross_fit:
+
+            def rescore(pairs: Pairs) -> Report:
+                strips = [images[0]._replace(found=a, truth=b) for a, b in pairs]
+                return scorer.score(strips, self.classes)
+
+            found = cross_fitted([(it.found, it.truth) for it in images], report, groups, rescore)
+            task = replace(task, min_score=0)
+        else:
+            report = replace(report, given=task.thresholds)
+        counted = (
+            it._replace(found=task.counted(own)) for it, own in zip(images, found, strict=True)
+        )
+        return with_intervals(with_tally(report, map(scorer.matching, counted)), groups)
+
+    def remarks(self, dataset: Dataset) -> list[str]:
+        """What the model has already seen of these images."""
+        keys, card, remarks = list(map(dataset.key_of, self.scenes)), self.task.card, []
+        trained, fitted = (
+            sum(map(set(each.split()).__contains__, keys))
+            for each in (card.train_images, card.val_images)
+        )
+        if trained:
+            remarks.append(
+                f"The score is optimistic: {trained} of these {len(keys)} images were trained on."
+            )
+        if fitted and self.task.min_score is None:
+            remarks.append(
+                f"The model's thresholds were fitted to {fitted} of these {len(keys)} images. For "
+                "a precision and a recall that are free of that, see its training's metrics.json."
+            )
+        return remarks
 
     def review(self) -> Review:
         task, scorer, images = self.task.as_detector(), self.scorer, {}
         assert not isinstance(scorer, CountScorer)
         for image in self.images:
-            matching = scorer.match(image._replace(found=task.counted(image.found)))
-            images[image.name] = matching, scorer.match(image).found
-        thresholds = [task.card.thresholds.get(name, 1) for name in self.classes]
+            matching = scorer.matching(image._replace(found=task.counted(image.found)))
+            images[image.name] = matching, scorer.matching(image).found
+        thresholds = [task.thresholds.get(name, 1) for name in self.classes]
         return build_review(images, self.classes, np.array(thresholds))

@@ -1,7 +1,7 @@
 """The rules by which results are compared with labels. Every score and review uses one."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,31 +38,33 @@ class BoxScorer(Protocol):
 
     rpn_recall: bool = False
 
-    def score(
+    def whole_images(
         self, images: ScoredImages, classes: Sequence[str], whole_scenes: WholeScenes
-    ) -> Report:
-        """Tiles are merged, and scored as their scene, where its labels are known."""
-        pairs, tiles, outcomes = {}, {}, []
-        for name, found, truth, _ in images:
-            if self.rpn_recall:
-                is_proposal = found.labels == PROPOSAL
-                outcomes.append(proposal_outcomes(found[is_proposal], truth, self))
-                found = found[~is_proposal]
-            if name != tile_of(name).scene in whole_scenes:
-                tiles[name] = found
+    ) -> ScoredImages:
+        """What is scored: tiles are merged into their scene, where its labels are known."""
+        whole, tiles = {}, {}
+        for image in images:
+            found = image.found[image.found.labels != PROPOSAL]
+            if image.name != tile_of(image.name).scene in whole_scenes:
+                tiles[image.name] = found
             else:
-                pairs[name] = found, truth
+                whole[image.name] = image._replace(found=found)
         for name, found in merge([Detections.of(tiles, classes)]).by_image().items():
-            pairs[name] = found, whole_scenes[name].objects(classes)
-        report = score([pairs[name] for name in sorted(pairs)], classes, self)
-        return replace(report, extras=proposal_recall(outcomes)) if outcomes else report
+            whole[name] = ScoredImage(name, found, whole_scenes[name].objects(classes))
+        return [whole[name] for name in sorted(whole)]
 
-    def match(self, image: ScoredImage) -> Matching:
-        found, truth = image.found, image.truth
-        partners = self.partners(found, found.labels, truth, truth.labels)
-        shapes, true_shapes = self.shapes(found, truth)
-        truth = replace(truth.at(true_shapes), difficult=self.ignores(truth))
-        return Matching(found.at(shapes), truth, partners, self.iou_threshold)
+    def score(self, images: ScoredImages, classes: Sequence[str]) -> Report:
+        return score([(each.found, each.truth) for each in images], classes, self)
+
+    def extras(self, images: ScoredImages) -> dict[str, float]:
+        """The recall of the proposals, if it is wanted."""
+        if not self.rpn_recall:
+            return {}
+        proposals = ((it.found[it.found.labels == PROPOSAL], it.truth) for it in images)
+        return proposal_recall([proposal_outcomes(*each, self) for each in proposals])
+
+    def matching(self, image: ScoredImage) -> Matching:
+        return self.match(image.found, image.truth)
 
 
 @dataclass(frozen=True)
@@ -79,12 +81,10 @@ class PointScorer:
     def _reach(self, image: ScoredImage) -> float:
         return self.distance / image.resolution if image.resolution else self.pixels
 
-    def score(
-        self, images: ScoredImages, classes: Sequence[str], whole_scenes: WholeScenes
-    ) -> Report:
+    def score(self, images: ScoredImages, classes: Sequence[str]) -> Report:
         return score_points([(it.found, it.truth, self._reach(it)) for it in images], classes)
 
-    def match(self, image: ScoredImage) -> Matching:
+    def matching(self, image: ScoredImage) -> Matching:
         found, truth, reach = image.found, image.truth, self._reach(image)
         partners, order = np.full(len(found), -1), found.ranking
         for label in np.unique(truth.labels):
@@ -100,9 +100,7 @@ class PointScorer:
 class CountScorer:
     """The error of each image's count."""
 
-    def score(
-        self, images: ScoredImages, classes: Sequence[str], whole_scenes: WholeScenes
-    ) -> CountReport:
+    def score(self, images: ScoredImages, classes: Sequence[str]) -> CountReport:
         # Classes that the model lacks come last, and count as none.
         counted = [np.pad(each.found, (0, len(classes) - len(each.found))) for each in images]
         labelled = [each.truth.counts(len(classes)) for each in images]

@@ -14,6 +14,7 @@ from rs_plugins.formats.results import counts as files
 from rs_plugins.formats.results import layers
 from rs_plugins.geometry.objects import Objects
 from rs_plugins.imagery.drawing import write_png
+from rs_plugins.imagery.georeference import Georeference
 from rs_plugins.inference.batches import Job
 from rs_plugins.inference.sources import SceneSource
 from rs_plugins.inference.tasks.base import Task
@@ -86,7 +87,7 @@ class SceneCounter:
                 for read in readers:
                     read(*piece)
             if scratch and self.draw:
-                picture = heat.picture(counts, classes)
+                picture = heat.picture(counts, classes, source.resolution)
                 write_png(scratch / HEAT_MAPS / f"{job.name}.png", picture, is_result=True)
         return SceneCount(counts, numbers, in_zones, areas, found if self.points else None)
 
@@ -96,11 +97,17 @@ class SceneCounter:
         if job.source.place and not self.mosaic:
             self.write_point_layer(folder / f"{job.name}.gpkg", [(found, job.source.place)])
 
-    def write_point_layer(self, path: Path, parts: layers.Parts) -> None:
-        parts = [(found.as_points(), place) for found, place in parts]
+    def write_point_layer(self, path: Path, scenes: Iterable[tuple[Objects, Georeference]]) -> None:
+        parts = [layers.Part(found.as_points(), place) for found, place in scenes]
         shapes, fields, crs = layers.on_map(parts, self.task.card.classes)
         path.parent.mkdir(exist_ok=True)
         layers.write_layer(path, POINTS, shapes, {it: fields[it] for it in ("class", "score")}, crs)
+
+
+def _field(counts: np.ndarray) -> np.ndarray:
+    """Whole numbers, unless they are sums of a density. A zone on no scene has none."""
+    known, is_missing = np.nan_to_num(counts).round(4), np.isnan(counts)
+    return np.ma.array(known if (known % 1).any() else known.astype(int), mask=is_missing)
 
 
 @dataclass(frozen=True)
@@ -147,11 +154,11 @@ class ZoneTotals:
         total, seen = self.counts.sum(axis=1), self.covered * self.areas / 1e6
         ours = [
             ("zone", self.zones.names),
-            ("count", total.round(4)),
+            ("count", _field(total)),
             ("covered", self.covered.round(4)),
             ("area_km2", self.areas / 1e6),
             ("density_km2", total / np.where(seen > 0, seen, np.nan)),
-            *zip(self.classes, self.counts.T.round(4), strict=True),
+            *zip(self.classes, map(_field, self.counts.T), strict=True),
         ]
         shapes, theirs, crs = self.zones.as_layer(self.crs)
         if theirs.get("zone") == self.zones.names:

@@ -2,22 +2,26 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from rs_plugins.datasets.dataset import Dataset
 from rs_plugins.errors import InputError
-from rs_plugins.formats.labels.record import LabelledImage, classes_of
+from rs_plugins.formats.labels.record import classes_of
 from rs_plugins.geometry.objects import Objects
-from rs_plugins.imagery.drawing import draw_objects, with_texts, write_png
-from rs_plugins.imagery.scene import Scene, open_scene, resized, zoomed_size
+from rs_plugins.imagery.drawing import draw_objects, write_png
+from rs_plugins.imagery.legend import LegendEntry, with_legend
+from rs_plugins.imagery.raster import Window
+from rs_plugins.imagery.scene import Pixels, Scene, inside_shape, open_scene, resized, zoomed_size
 from rs_plugins.inference.detected import PREVIEW_SIDE, Detected
 
 SAMPLE_PICTURES = 12
 
 
-def draw_samples(scenes: Sequence[LabelledImage], folder: Path) -> None:
+def draw_samples(dataset: Dataset, folder: Path) -> None:
     """Draw the labels of a few images, chosen to show as many classes as possible."""
-    classes = classes_of(scenes)
+    classes = classes_of(scenes := dataset.scenes)
     candidates = list(
         {scene.name: scene for scene in scenes if scene.image and scene.labels.classes}.values()
     )
@@ -33,7 +37,24 @@ def draw_samples(scenes: Sequence[LabelledImage], folder: Path) -> None:
         )
         unseen -= set(scene.labels.classes)
         with open_scene(scene.image_path) as pixels:
-            write_pictures(folder, scene.name, pixels, scene.objects(classes), classes)
+            part = scene.labels.labelled_part(pixels.width, pixels.height)
+            shown = pixels if part is None else _DimmedOutside(pixels, part)
+            objects, resolution = scene.objects(classes), dataset.infos[scene.image].resolution
+            write_pictures(folder, scene.name, shown, objects, classes, resolution)
+
+
+class _DimmedOutside(Scene):
+    """A scene that is dark and hatched outside its labelled part."""
+
+    def __init__(self, scene: Scene, part: Any) -> None:
+        self.scene, self.part, self.width, self.height = scene, part, scene.width, scene.height
+
+    def native(self, window: Window) -> Pixels:
+        (values, valid), (left, top, right, bottom) = self.scene.native(window), window
+        pitch = max(12, max(self.width, self.height) // 80)
+        is_line = np.add.outer(np.arange(top, bottom), np.arange(left, right)) % pitch < pitch / 8
+        dimmed = (0.35 * values + 90 * is_line[..., None]).astype(values.dtype)
+        return Pixels(np.where(inside_shape(self.part, window)[..., None], values, dimmed), valid)
 
 
 MAX_PICTURE_SIDE = 4096
@@ -48,11 +69,18 @@ def write_pictures(
     scene: Scene,
     objects: Objects,
     classes: Sequence[str],
+    resolution: float | None,
     scores: bool = False,
 ) -> None:
     """Write ``<name>.png``, and if that is shrunk, ``close-ups/<name>.png`` of its busiest part."""
     zoom = min(1, MAX_PICTURE_SIDE / max(scene.width, scene.height))
-    overview = draw_objects(scene.picture(zoom=zoom), objects.scaled(zoom), classes, scores)
+    overview = draw_objects(
+        scene.picture(zoom=zoom),
+        objects.scaled(zoom),
+        classes,
+        scores,
+        resolution and resolution / zoom,
+    )
     write_png(folder / f"{name}.png", overview, is_result=True)
     if zoom < 1 and len(objects):
         size = np.array([scene.width, scene.height])
@@ -65,7 +93,11 @@ def write_pictures(
         high = np.minimum(low + CLOSE_UP_SIDE, size)
         seen = objects[((objects.bounds[:, 2:] > low) & (objects.bounds[:, :2] < high)).all(axis=1)]
         close_up = draw_objects(
-            scene.picture([*low.tolist(), *high.tolist()]), seen.shifted(*-low), classes, scores
+            scene.picture([*low.tolist(), *high.tolist()]),
+            seen.shifted(*-low),
+            classes,
+            scores,
+            resolution,
         )
         write_png(folder / "close-ups" / f"{name}.png", close_up, is_result=True)
 
@@ -92,7 +124,9 @@ class HeatMap:
             total[rows, columns],
         )
 
-    def picture(self, counts: np.ndarray, classes: Sequence[str]) -> np.ndarray:
+    def picture(
+        self, counts: np.ndarray, classes: Sequence[str], resolution: float | None
+    ) -> np.ndarray:
         import cv2
 
         width, height = zoomed_size(self.scene.whole, self.zoom)
@@ -106,12 +140,9 @@ class HeatMap:
         image = (
             0.8 * self.scene.picture(zoom=self.zoom) * (1 - opacity) + colours * opacity
         ).astype(np.uint8)
-        lines = [
-            f"{name}: {count:.1f}"
-            for name, count in zip(classes, counts, strict=True)
-            if count >= 0.5
-        ]
-        return with_texts(image, [(None, line, (255, 255, 255)) for line in lines])
+        pairs = zip(classes, np.rint(counts).astype(int).tolist(), strict=True)
+        legend = [LegendEntry(name, count, None) for name, count in pairs if count]
+        return with_legend(image, legend, resolution and resolution / self.zoom)
 
 
 def contact_sheet(scenes: Sequence[Detected]) -> np.ndarray:

@@ -41,7 +41,9 @@ class PredictionFiles:
         is_shown = self.format.holds_points and not self.format.keeps_all
         objects = self.task.shown(found) if is_shown else self.kept(found)
         place = source.placed() if self.is_layer else source.place
-        return ImageResult(name, source.path or Path(), place, objects)
+        return ImageResult(
+            name, source.path or Path(), place, objects, self.task.measured_at(source.resolution)
+        )
 
     def files(self, sources: Mapping[str, SceneSource]) -> list[Path]:
         """Those that it may replace, relative to its folder."""
@@ -65,7 +67,15 @@ class PredictionFiles:
             if self.draw:
                 with source.open() as scene:
                     shown, classes = self.task.shown(found), self.format.classes
-                    write_pictures(scratch / PICTURES, name, scene, shown, classes, scores=True)
+                    write_pictures(
+                        scratch / PICTURES,
+                        name,
+                        scene,
+                        shown,
+                        classes,
+                        source.resolution,
+                        scores=True,
+                    )
 
     def write_common(
         self, stage: Stage, sources: Mapping[str, SceneSource], found: Mapping[str, Objects]

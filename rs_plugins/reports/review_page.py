@@ -3,9 +3,11 @@
 import base64
 import csv
 import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import date
 from html import escape
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageDraw
@@ -39,6 +41,12 @@ _MEANINGS = (
 )
 
 
+class Heading(NamedTuple):
+    title: str
+    model: str
+    thresholds: Mapping[str, float]
+
+
 def _fields(review: Review, rows: np.ndarray) -> dict[str, np.ndarray]:
     names, detections = np.array([*review.classes, ""], object), review.detections[rows]
     return {
@@ -52,12 +60,14 @@ def _fields(review: Review, rows: np.ndarray) -> dict[str, np.ndarray]:
     }
 
 
-def write_review(folder: Path, review: Review, sources: Sequence[SceneSource], title: str) -> None:
+def write_review(
+    folder: Path, review: Review, sources: Sequence[SceneSource], heading: Heading
+) -> None:
     rows = np.flatnonzero(review.kinds != FOUND)
     _write_table(folder / TABLE, review, rows)
     if any(each.place for each in sources):
         _write_layer(folder / LAYER, review, rows, sources)
-    (folder / PAGE).write_text(_page(review, rows, sources, title), "utf-8", "backslashreplace")
+    (folder / PAGE).write_text(_page(review, rows, sources, heading), "utf-8", "backslashreplace")
 
 
 def _write_table(path: Path, review: Review, rows: np.ndarray) -> None:
@@ -77,7 +87,11 @@ def _write_layer(
     rows = rows[np.argsort(review.images[rows], kind="stable")]
     rows = rows[np.array([each.place is not None for each in sources])[review.images[rows]]]
     by_image = review.subjects[rows].grouped(review.images[rows], len(sources))
-    parts = [(own, each.place) for own, each in zip(by_image, sources, strict=True) if each.place]
+    parts = [
+        layers.Part(own, each.place)
+        for own, each in zip(by_image, sources, strict=True)
+        if each.place
+    ]
     shapes, _, crs = layers.on_map(parts, review.classes)
     layers.write_layer(path, "review", shapes, _fields(review, rows), crs)
 
@@ -148,7 +162,11 @@ def _figures(review: Review, rows: np.ndarray, sources: Sequence[SceneSource]) -
     return "\n".join(figures)
 
 
-def _page(review: Review, rows: np.ndarray, sources: Sequence[SceneSource], title: str) -> str:
+def _page(
+    review: Review, rows: np.ndarray, sources: Sequence[SceneSource], heading: Heading
+) -> str:
+    title, model, thresholds = heading
+    listed = ", ".join(f"{name} {value:.3g}" for name, value in thresholds.items())
     totals = ", ".join(f"{count} {kind.replace('_', ' ')}" for kind, count in review.totals.items())
     return f"""<!doctype html>
 <html lang="en"><meta charset="utf-8">
@@ -157,7 +175,9 @@ def _page(review: Review, rows: np.ndarray, sources: Sequence[SceneSource], titl
 <meta name="viewport" content="width=device-width">
 <title>{escape(title)}</title><style>{_STYLE}</style>
 <h1>{escape(title)}</h1>
-<p>In {len(sources)} images, at the model's own thresholds: {totals}.</p><p>{_MEANINGS}</p>
+<p>Made on {date.today()} with the model <b>{escape(model)}</b>.
+Its score thresholds are: {escape(listed)}.</p>
+<p>In {len(sources)} images: {totals}. {escape(" ".join(review.remarks))}</p><p>{_MEANINGS}</p>
 <h2>By class</h2>{_table(review.by_class())}
 <h2>By size</h2>{_table(review.by_size())}
 <h2>Confusion matrix</h2>{_matrix(review)}
@@ -166,5 +186,6 @@ def _page(review: Review, rows: np.ndarray, sources: Sequence[SceneSource], titl
 A label is <mark style="background: {_LABEL_COLOUR}">green</mark>, and a detection
 <mark style="background: {_DETECTION_COLOUR}">pink</mark>.</p>
 <div class="cases">{_figures(review, rows[:PICTURES], sources)}</div>
+<h2>By image</h2>{_table(review.by_image())}
 </html>
 """

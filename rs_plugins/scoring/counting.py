@@ -1,6 +1,7 @@
 """The mean absolute error (MAE) and root mean square error (RMSE) of counts."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,15 @@ class CountReport:
     counted: np.ndarray
     """``(images, classes)``"""
     labelled: np.ndarray
+    intervals: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    """The 95% interval of the MAE."""
+    remarks: Sequence[str] = ()
+    """Sentences on what the score is worth."""
+
+    @property
+    def notes(self) -> list[str]:
+        """The lines that follow the table."""
+        return list(self.remarks)
 
     @property
     def total(self) -> dict[str, float]:
@@ -44,8 +54,12 @@ class CountReport:
         classes = self.by_class.items()
         return self.total | {f"{k}/{name}": v for name, each in classes for k, v in each.items()}
 
-    def as_dict(self, thresholds: bool = False) -> dict[str, Any]:
-        return dict(**self.total, by_class=self.by_class, guessing_the_mean=self.guessing)
+    def as_dict(self) -> dict[str, Any]:
+        figures = dict(**self.total, by_class=self.by_class, guessing_the_mean=self.guessing)
+        optional = dict(
+            objects=int(self.labelled.sum()), interval=self.intervals, remarks=self.remarks
+        )
+        return figures | {key: value for key, value in optional.items() if value}
 
     def table(self) -> list[list[str]]:
         rows = [["class", "MAE", "RMSE", "objects", "counted"]]

@@ -41,12 +41,22 @@ class Matching(NamedTuple):
     """For each detection, the row of the label for which it is a true positive, or -1."""
     iou_threshold: float
 
+    def counts(self, class_count: int) -> np.ndarray:
+        """``(3, classes)``: the true positives, detections and labels that the scorer counts."""
+        counted = ~np.append(self.truth.difficult, False)[self.matches]
+        parts = (
+            self.found[counted & (self.matches >= 0)],
+            self.found[counted],
+            self.truth[~self.truth.difficult],
+        )
+        return np.stack([each.counts(class_count) for each in parts])
+
 
 def classify_errors(matching: Matching) -> ErrorCases:
     """Give each detection and each missed label a kind.
 
     A label appears in one case, and in more only if it has duplicate detections. A difficult label
-    is never missed, and detections of it are left out.
+    is never missed, and the detections that match it are left out.
     """
     found, truth, matches, match_iou = matching
     is_found, matches = matches >= 0, matches.copy()
@@ -56,7 +66,10 @@ def classify_errors(matching: Matching) -> ErrorCases:
 
     def pair(kind: str, by_class: bool, min_iou: float, candidates: np.ndarray) -> None:
         """Give this kind to the remaining false positives that overlap a candidate label."""
-        rows, among = best_first[kinds[best_first] == FALSE], np.flatnonzero(candidates)
+        rows, among = (
+            best_first[kinds[best_first] == FALSE],
+            np.flatnonzero(candidates & ~truth.difficult),
+        )
         nearest, iou = _nearest(found[rows], truth[among], by_class)
         rows, chosen, iou = rows[iou > min_iou], among[nearest[iou > min_iou]], iou[iou > min_iou]
         first = slice(None) if kind == DUPLICATE else np.unique(chosen, return_index=True)[1]

@@ -1,9 +1,11 @@
 """Scoring a folder of detection files against labels."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from rs_plugins.datasets.dataset import Dataset
+from rs_plugins.datasets.groups import RelatedImages
 from rs_plugins.datasets.predictions import read_predictions
 from rs_plugins.datasets.reading import read_dataset
 from rs_plugins.errors import InputError
@@ -16,6 +18,7 @@ from rs_plugins.geometry.objects import Objects
 from rs_plugins.imagery.finding import find_images
 from rs_plugins.scoring.protocols import Protocol, score
 from rs_plugins.scoring.report import Report
+from rs_plugins.scoring.uncertainty import cross_fitted, with_tally
 
 
 def score_folder(
@@ -25,10 +28,11 @@ def score_folder(
     iou_threshold: float = 0.5,
     task: int | None = None,
     forget_unpredicted: bool = False,
+    with_thresholds: bool = False,
 ) -> Report:
     """Score the files. By default their format decides the protocol and DOTA's task.
 
-    Task 1 files can also be scored as Task 2.
+    Task 1 files can also be scored as Task 2. ``with_thresholds`` adds precision and recall.
     """
     findings = Findings()
     found, task_of_files = None, 1
@@ -67,7 +71,11 @@ def score_folder(
         (scene.labels.within(by_image.get(scene.name, nothing)), scene.objects(classes))
         for scene in scenes
     ]
-    return score(images, found.classes, rules)
+    report = (rescore := partial(score, classes=found.classes, protocol=rules))(images)
+    if not with_thresholds:
+        return report
+    kept = cross_fitted(images, report, RelatedImages(scenes, {}).groups(), rescore)
+    return with_tally(report, map(rules.match, kept, (truth for _, truth in images)))
 
 
 def _predictions(place: Path, dataset: Dataset, findings: Findings) -> Detections | None:

@@ -1,14 +1,13 @@
 """Scoring detected points against labelled points, matched one to one within a distance."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from rs_plugins.geometry.objects import Objects
+from rs_plugins.geometry.objects import Objects, part_indices
 from rs_plugins.scoring.counting import CountReport
-from rs_plugins.scoring.report import Curve, Report, fit_thresholds
+from rs_plugins.scoring.report import Curve, Report
 
 
 def matched_points(found: np.ndarray, truth: np.ndarray, distance: float) -> np.ndarray:
@@ -41,35 +40,21 @@ def matched_points(found: np.ndarray, truth: np.ndarray, distance: float) -> np.
     return matches
 
 
-@dataclass(frozen=True)
 class PointReport(Report):
-    counts: CountReport | None = None
-
     @property
-    def total(self) -> dict[str, float]:
-        """Precision, recall and F1 of all classes together, each at its own threshold."""
-        kept = [
-            curve.correct[curve.scores >= self.thresholds.get(name, 0.5)]
-            for name, curve in self.curves.items()
-        ]
-        hits, found = int(sum(each.sum() for each in kept)), sum(map(len, kept))
-        objects = sum(curve.objects for curve in self.curves.values())
-        return dict(
-            precision=hits / max(found, 1),
-            recall=hits / max(objects, 1),
-            F1=2 * hits / max(found + objects, 1),
-        )
+    def counts(self) -> CountReport | None:
+        return self.tally and CountReport(list(self.classes), self.tally.found, self.tally.objects)
 
     @property
     def logged(self) -> dict[str, float]:
         return self.total
 
-    def as_dict(self, thresholds: bool = False) -> dict[str, Any]:
-        counts = self.counts.as_dict() if self.counts else {}
-        return self.total | counts | super().as_dict(thresholds)
+    def as_dict(self) -> dict[str, Any]:
+        return (self.counts.as_dict() if self.counts else {}) | super().as_dict()
 
     def table(self) -> list[list[str]]:
-        figures = self.total | (self.counts.summary if self.counts else {})
+        """The error of the counts takes the place of the mAP."""
+        figures = self.counts.summary if self.counts else {}
         return [*super().table()[:-1], *([name, f"{value:.4f}"] for name, value in figures.items())]
 
 
@@ -78,20 +63,14 @@ def score_points(
 ) -> PointReport:
     """Score ``(detections, labels, greatest distance of a match in pixels)`` for each image."""
     curves = {}
-    for label, name in enumerate(classes):
-        scores, correct, objects = [np.empty(0)], [np.empty(0, bool)], 0
+    objects = np.array([truth.counts(len(classes)) for _, truth, _ in images])
+    for label in np.flatnonzero(objects.sum(axis=0)).tolist():
+        parts, correct = [], []
         for found, truth, distance in images:
-            own, wanted = found[found.labels == label].best_first(), truth[truth.labels == label]
-            scores.append(own.scores)
+            parts.append(own := found[found.labels == label].best_first())
+            wanted = truth[truth.labels == label]
             correct.append(matched_points(own.centres, wanted.centres, distance) >= 0)
-            objects += len(wanted)
-        if objects:
-            all_scores, is_correct = np.concatenate(scores), np.concatenate(correct)
-            order = np.argsort(-all_scores, kind="stable")
-            curves[name] = Curve(all_scores[order], is_correct[order], objects, eleven_points=False)
-    chosen = fit_thresholds(curves)
-    min_scores = np.array([chosen.get(name, 0.5) for name in classes])
-    confident = [found[found.scores >= min_scores[found.labels]] for found, _, _ in images]
-    counted = np.array([found.counts(len(classes)) for found in confident])
-    labelled = np.array([truth.counts(len(classes)) for _, truth, _ in images])
-    return PointReport(curves, given=chosen, counts=CountReport(list(classes), counted, labelled))
+        order, by_image = (joined := Objects.joined(parts)).ranking, objects[:, label]
+        ranked = joined.scores[order], np.concatenate(correct)[order], int(by_image.sum())
+        curves[classes[label]] = Curve(*ranked, False, part_indices(parts)[order], by_image)
+    return PointReport(classes, curves)

@@ -1,7 +1,7 @@
 """Average precision by the rules of DOTA's devkit (Tasks 1 and 2) and of xView's scorer."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from rs_plugins.formats.labels import xview
 from rs_plugins.geometry.objects import Objects, part_indices
 from rs_plugins.geometry.overlap import best_matches
 from rs_plugins.geometry.shapes import upright_quads
+from rs_plugins.scoring.error_kinds import Matching
 from rs_plugins.scoring.report import Curve, Report
 
 PROTOCOLS = ("dota-v1.0", "dota-v1.5", "dota-v2.0", "xview")
@@ -60,6 +61,13 @@ class Protocol:
         keep[order[np.unique(target[order], return_index=True)[1]]] = True
         return np.where(keep, target, -1)
 
+    def match(self, found: Objects, truth: Objects) -> Matching:
+        """Of one image."""
+        partners = self.partners(found, found.labels, truth, truth.labels)
+        shapes, true_shapes = self.shapes(found, truth)
+        truth = replace(truth.at(true_shapes), difficult=self.ignores(truth))
+        return Matching(found.at(shapes), truth, partners, self.iou_threshold)
+
     def is_match(self, iou: np.ndarray) -> np.ndarray:
         return iou >= self.iou_threshold if self.name == "xview" else iou > self.iou_threshold
 
@@ -90,14 +98,23 @@ def score(
         counts[truth.labels] = counts[truth.labels].clip(min=1)
     is_xview = protocol.name == "xview"
     scores, labels_in_order = found.scores[order], found.labels[order]
+    found_in = found_groups[order] // max(1, len(classes))
+    by_image = np.bincount(truth_groups[~ignored], minlength=len(images) * len(classes))
     curves, unlabelled = {}, {}
     for label, name in enumerate(classes):
         rows = labels_in_order == label
         if counts[label]:
-            curves[name] = Curve(scores[rows], correct[rows], int(counts[label]), not is_xview)
+            curves[name] = Curve(
+                scores[rows],
+                correct[rows],
+                int(counts[label]),
+                not is_xview,
+                found_in[rows],
+                by_image[label :: len(classes)],
+            )
         elif rows.any():
             unlabelled[name] = int(rows.sum())
-    return Report(curves, unlabelled, xview.GROUPS if is_xview else {})
+    return Report(classes, curves, unlabelled, xview.GROUPS if is_xview else {})
 
 
 def proposal_outcomes(proposals: Objects, truth: Objects, protocol: Protocol) -> np.ndarray:

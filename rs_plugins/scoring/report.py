@@ -1,6 +1,6 @@
 """Precision-recall curves, average precision (AP), and the choice of score thresholds."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -9,6 +9,8 @@ import numpy as np
 
 # As in DOTA's devkit, arange makes 0.3, 0.6 and 0.7 slightly too large.
 _RECALL_POINTS = np.arange(0.0, 1.1, 0.1)
+# For a class that validation gave no threshold.
+DEFAULT_THRESHOLD = 0.5
 
 
 class OperatingPoint(NamedTuple):
@@ -26,6 +28,15 @@ class Curve:
     objects: int
     eleven_points: bool = True
     """Whether AP is PASCAL VOC 2007's 11-point mean, or else the area under the curve."""
+    images: np.ndarray = field(default_factory=lambda: np.empty(0, int))
+    """The index of each detection's image."""
+    objects_by_image: np.ndarray = field(default_factory=lambda: np.empty(0, int))
+
+    def resampled(self, repeats: np.ndarray) -> "Curve":
+        """The curve of a set in which each image occurs so many times."""
+        rows = np.repeat(np.arange(len(self.scores)), repeats[self.images])
+        objects = int(self.objects_by_image @ repeats)
+        return Curve(self.scores[rows], self.correct[rows], objects, self.eleven_points)
 
     @property
     def precision(self) -> np.ndarray:
@@ -42,15 +53,27 @@ class Curve:
             return float(best_onwards[np.searchsorted(self.recall, _RECALL_POINTS)].mean())
         return float(best_onwards[:-1][self.correct].sum() / self.objects)
 
-    def at(self, threshold: float) -> OperatingPoint:
-        kept = self.correct[self.scores >= threshold]
-        return OperatingPoint(
-            threshold, float(kept.sum() / max(1, len(kept))), float(kept.sum() / self.objects)
+
+class Tally(NamedTuple):
+    """``(images, classes)`` counts, of the detections that pass their thresholds and of labels."""
+
+    hits: np.ndarray
+    found: np.ndarray
+    objects: np.ndarray
+
+    def figures(self, label: int | slice = slice(None)) -> dict[str, float]:
+        """Of one class, or of all together."""
+        hits, found, objects = (int(each[:, label].sum()) for each in self)
+        return dict(
+            precision=hits / max(found, 1),
+            recall=hits / max(objects, 1),
+            F1=2 * hits / max(found + objects, 1),
         )
 
 
 @dataclass(frozen=True)
 class Report:
+    classes: Sequence[str]
     curves: dict[str, Curve]
     """One for each class that has labelled objects."""
     unlabelled: dict[str, int] = field(default_factory=dict)
@@ -60,7 +83,13 @@ class Report:
     extras: dict[str, float] = field(default_factory=dict)
     """Further figures from validation, such as ``rpn_recall``."""
     given: Mapping[str, float] | None = None
-    """Score thresholds to report at, instead of those fitted to these curves."""
+    """A model's own thresholds, in place of those that these curves suggest."""
+    tally: Tally | None = None
+    """At the given thresholds, or else at ones that were fitted to other images than each."""
+    intervals: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    """The 95% interval of each main figure."""
+    remarks: Sequence[str] = ()
+    """Sentences on what the score is worth."""
 
     @property
     def ap(self) -> dict[str, float]:
@@ -84,9 +113,18 @@ class Report:
         return self.given or fit_thresholds(self.curves)
 
     @property
+    def total(self) -> dict[str, float]:
+        """The precision, recall and F1 of all classes together."""
+        return self.tally.figures() if self.tally else {}
+
+    @property
     def operating_points(self) -> dict[str, OperatingPoint]:
-        known = self.thresholds
-        return {name: curve.at(known[name]) for name, curve in self.curves.items() if name in known}
+        points = {}
+        for label, name in enumerate(self.classes):
+            if self.tally and name in self.curves and name in self.thresholds:
+                precision, recall, _ = self.tally.figures(label).values()
+                points[name] = OperatingPoint(self.thresholds[name], precision, recall)
+        return points
 
     @property
     def logged(self) -> dict[str, float]:
@@ -95,13 +133,25 @@ class Report:
         groups = {f"mAP/{group}": ap for group, ap in self.group_ap.items()}
         return {"mAP": self.mean_ap, **self.extras, **by_class, **groups}
 
-    def as_dict(self, thresholds: bool = False) -> dict[str, Any]:
-        points = {name: point._asdict() for name, point in self.operating_points.items()}
+    def as_dict(self) -> dict[str, Any]:
         optional = dict(
-            groups=self.group_ap, unlabelled=self.unlabelled, best_f1=thresholds and points
+            groups=self.group_ap,
+            unlabelled=self.unlabelled,
+            objects=self.tally and int(self.tally.objects.sum()),
+            best_f1={name: point._asdict() for name, point in self.operating_points.items()},
+            interval=self.intervals,
+            remarks=self.remarks,
         )
-        figures = dict(mAP=self.mean_ap, AP=self.ap, **self.extras)
+        figures = dict(mAP=self.mean_ap, AP=self.ap, **self.extras, **self.total)
         return figures | {key: value for key, value in optional.items() if value}
+
+    @property
+    def notes(self) -> list[str]:
+        """The lines that follow the table."""
+        return [*self.remarks] + [
+            f"{name} has {count} detections but no labels to find, and is not in the mean."
+            for name, count in self.unlabelled.items()
+        ]
 
     def table(self) -> list[list[str]]:
         points = self.operating_points
@@ -110,7 +160,7 @@ class Report:
             point = [f"{value:.3f}" for value in points.get(name, ())]
             rows.append([name, f"{curve.average_precision:.4f}", str(curve.objects), *point])
         means = {f"mAP {group}": value for group, value in self.group_ap.items()}
-        totals = {**self.extras, **means, "mAP": self.mean_ap}
+        totals = {**self.extras, **self.total, **means, "mAP": self.mean_ap}
         return rows + [[name, f"{value:.4f}"] for name, value in totals.items()]
 
 
@@ -130,7 +180,7 @@ def _f1_terms(curve: Curve) -> np.ndarray:
 
 
 def _best_logit(counts: np.ndarray) -> float:
-    f1 = counts[0] / counts[1]
+    f1 = counts[0] / counts[1].clip(min=1)
     return float(np.average(_LOGITS, weights=(f1 - f1.max() + _F1_TOLERANCE).clip(min=0)))
 
 

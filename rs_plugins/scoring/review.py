@@ -33,6 +33,8 @@ class Review:
     """The IoU of each case's detection and label."""
     suspicion: np.ndarray
     """From 0 to 1: how likely it is that the label, and not the model, is wrong."""
+    remarks: Sequence[str] = ()
+    """Sentences on what the model has already seen of these images."""
 
     @property
     def totals(self) -> dict[str, int]:
@@ -58,6 +60,10 @@ class Review:
         """A table, with a header, of each class's cases, precision, recall and F1."""
         return self._scores(self.classes, self.labels.labels, self.detections.labels, "class")
 
+    def by_image(self) -> list[list[str]]:
+        """The same table as ``by_class``, with a row for each image."""
+        return self._scores(self.names, self.images, self.images, "image")
+
     def by_size(self) -> list[list[str]]:
         """The same table as ``by_class``, grouped by the length of the objects."""
         sizes = np.digitize(lengths_and_widths(self.subjects.points)[0], SIZE_EDGES)
@@ -70,12 +76,12 @@ class Review:
     ) -> list[list[str]]:
         is_label = (self.labels.labels >= 0) & (self.kinds != kinds.DUPLICATE)
         owners = np.where(is_label, of_label, of_detection)
+        columns = [of_label[is_label], of_detection[self.detections.labels >= 0]]
+        columns += (owners[self.kinds == kind] for kind in KINDS)
+        table = np.transpose([np.bincount(each, minlength=len(names)) for each in columns]).tolist()
         kind_names = [each.replace("_", " ") for each in KINDS]
         rows = [[title, "labels", *kind_names, "precision", "recall", "F1"]]
-        for group, name in enumerate(names):
-            counts = [int(((owners == group) & (self.kinds == kind)).sum()) for kind in KINDS]
-            labelled = int((is_label & (of_label == group)).sum())
-            detected = int(((self.detections.labels >= 0) & (of_detection == group)).sum())
+        for name, (labelled, detected, *counts) in zip(names, table, strict=True):
             denominators = detected, labelled, (labelled + detected) / 2
             shares = [f"{counts[0] / each:.3f}" if each else "" for each in denominators]
             if labelled or detected:

@@ -8,13 +8,13 @@ from pathlib import Path
 from mmengine.config import Config
 
 from rs_plugins.datasets.dataset import Dataset
-from rs_plugins.datasets.inspection import inspect_images, without_leaks
+from rs_plugins.datasets.inspection import inspected
 from rs_plugins.datasets.reading import read_dataset
+from rs_plugins.datasets.splitting import scenes_of, with_validation, without_leaks
 from rs_plugins.engine import configs
 from rs_plugins.errors import InputError
 from rs_plugins.files.findings import Findings
 from rs_plugins.formats.labels.record import LabelledImage, classes_of, matching_name
-from rs_plugins.training.config import evaluator_of
 
 
 def _root_of(config: Config, phase: str, data: Path | None) -> Path:
@@ -35,13 +35,15 @@ def _root_of(config: Config, phase: str, data: Path | None) -> Path:
 def _reader(
     config: Config, phase: str, labels: Path | None, findings: Findings
 ) -> Callable[[Path], Dataset]:
-    protocol = evaluator_of(config, phase).get("protocol")
+    protocol = next(
+        (it["protocol"] for it in configs.metrics_in(config, phase) if "protocol" in it), None
+    )
     return functools.cache(
         lambda root: read_dataset(root, findings, labels=labels, protocol=protocol)
     )
 
 
-def _wanted_classes(config: Config, phase: str) -> list[str]:
+def wanted_classes(config: Config, phase: str) -> list[str]:
     wanted = config.get("classes") if configs.is_boosted(config) else None
     return configs.as_names(wanted or configs.dataset_of(config, phase).get("only"))
 
@@ -58,22 +60,21 @@ def training_data(
     roots = {phase: _root_of(config, phase, data) for phase in ("train", "val")}
     dataset = read(roots["train"])
     if shared := roots["train"] == roots["val"]:
-        dataset = dataset.with_validation()
+        dataset = with_validation(inspected(dataset, findings))
     for phase, root in roots.items():
         split = configs.dataset_of(config, phase).get("split") or (phase if shared else None)
         trainval = trainval or split == "trainval"
         source = dataset if shared else read(root)
-        parts[phase] = source.named(phase if split == "trainval" else split, phase == "val")
+        parts[phase] = scenes_of(source, phase if split == "trainval" else split, phase == "val")
     known = classes_of(parts["train"])
-    for name in _wanted_classes(config, "train"):
+    for name in wanted_classes(config, "train"):
         if matching_name(known, name) not in known:
             raise InputError(f"The labels have no class {name!r}. Theirs are {', '.join(known)}.")
-    splits = {phase: _filtered(parts[phase], _wanted_classes(config, phase)) for phase in parts}
+    splits = {phase: _filtered(parts[phase], wanted_classes(config, phase)) for phase in parts}
     splits |= {"test": list(dataset.splits["test"])} if "test" in dataset.splits else {}
     dataset = replace(dataset, splits=splits, whole_scenes=read(roots["val"]).whole_scenes)
     if not shared:
-        dataset = replace(dataset, splits_from="as the config names them")
-    dataset = replace(dataset, infos=inspect_images(dataset.scenes, findings))
+        dataset = inspected(replace(dataset, splits_from="as the config names them"), findings)
     dataset = without_leaks(dataset, findings, trainval)
     if not classes_of(dataset.splits["train"]):
         raise InputError(f"The labels in {dataset.root} hold no objects to learn.")
@@ -92,10 +93,10 @@ def testing_data(
     phase = test_phase(config, data)
     settings = configs.dataset_of(config, phase)
     dataset = _reader(config, phase, labels, findings)(_root_of(config, phase, data))
-    split = split or settings.get("split") or ("val" if data else None)
-    if split == "val" and list(dataset.splits) == ["test"]:
-        split = "test"
-    scenes = _filtered(dataset.named(split, for_testing=True), _wanted_classes(config, phase))
+    # With --data, the config's split is only a preference, since the data may have none.
+    if not split and (data is None or settings.get("split") in dataset.splits):
+        split = settings.get("split")
+    scenes = _filtered(scenes_of(dataset, split, for_testing=True), wanted_classes(config, phase))
     indices = settings.get("indices")
     if isinstance(indices, int):
         return dataset, scenes[:indices] if indices >= 0 else scenes[indices:]

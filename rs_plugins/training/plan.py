@@ -24,6 +24,7 @@ from rs_plugins.imagery.raster import open_raster
 from rs_plugins.inference.card import ACCELERATE, ModelCard
 from rs_plugins.inference.tasks import task_of
 from rs_plugins.tiling.preprocessing import Preprocessing
+from rs_plugins.training.data import wanted_classes
 
 
 @dataclass(frozen=True)
@@ -114,6 +115,8 @@ def make_plan(
         ground_resolution=statistics.median(resolutions) if resolutions else None,
         score_thresholds=earlier.score_thresholds if earlier else {},
         object_length=earlier.object_length if earlier else None,
+        train_images=earlier.train_images if earlier else "",
+        only_own_classes=bool(wanted_classes(config, "val")),
     )
     card = task_of(card).fitted_to(images, _label_kind_to_learn(config, dataset, earlier))
     if card.object_length and "tile_overlap" not in fields:

@@ -64,10 +64,18 @@ def _check_key(config: Config, key: str) -> None:
 
 
 def read_config(
-    path: str | Path, options: Mapping[str, Any] | None = None, on_gpu: bool = False
+    path: str | Path,
+    options: Mapping[str, Any] | None = None,
+    on_gpu: bool = False,
+    network: Mapping[str, Any] | None = None,
 ) -> Config:
-    """Read a config. ``val_*`` options also apply to ``test_*``, if the file has them equal."""
+    """Read a config. ``val_*`` options also apply to ``test_*``, if the file has them equal.
+
+    A ``network`` takes the place of the file's ``model``, before the options are applied.
+    """
     config, options = configs.config_file(path), dict(options or {})
+    if network:
+        config.model = copy.deepcopy(network)
     for key in list(options):
         _check_key(config, key)
         test_key = key.replace("val_", "test_", 1)
@@ -79,7 +87,7 @@ def read_config(
         config.merge_from_dict(options)
     except (KeyError, TypeError, IndexError, AssertionError) as error:
         raise InputError(f"The options do not fit the config {path}: {error}") from None
-    return _with_timm_backbone(config)
+    return config if network else _with_timm_backbone(config)
 
 
 def _with_timm_backbone(config: Config) -> Config:

@@ -4,15 +4,17 @@ import pickle
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 import torch
-from mmengine.config import Config
 from mmengine.registry import METRICS
 
+from rs_plugins.datasets.dataset import Dataset
+from rs_plugins.engine import trust
+from rs_plugins.engine.checkpoints import read_checkpoint
 from rs_plugins.engine.configs import is_boosted
 from rs_plugins.engine.distributed import dist_settings, join_group, torch_device
-from rs_plugins.engine.model_file import read_with_config
+from rs_plugins.engine.model_file import stored_card, with_config
 from rs_plugins.engine.torch_runner import torch_model
 from rs_plugins.files.findings import Findings
 from rs_plugins.files.outputs import staged
@@ -21,40 +23,43 @@ from rs_plugins.geometry.objects import Objects
 from rs_plugins.inference.batches import ProcessGroup
 from rs_plugins.inference.model import Model
 from rs_plugins.inference.options import Options
-from rs_plugins.inference.scorers import Scorer, WholeScenes
+from rs_plugins.inference.scorers import Scorer
 from rs_plugins.inference.sources import SceneSource
 from rs_plugins.models.common.boxes import as_boxes
 from rs_plugins.training.config import evaluator_of
 from rs_plugins.training.data import test_phase, testing_data
-
-
-class TestSetup(NamedTuple):
-    model: Model
-    scenes: Sequence[LabelledImage]
-    scorer: Scorer
-    whole_scenes: WholeScenes
-    group: ProcessGroup
+from rs_plugins.training.settings import read_config
 
 
 def set_up_test(
-    config: Config,
+    config_path: Path,
+    overrides: Mapping[str, Any],
     checkpoint: Path,
     data: Path | None,
     labels: Path | None,
     split: str | None,
     options: Options,
-) -> TestSetup:
-    device, findings = torch_device(options.device), Findings()
-    card, weights = read_with_config(checkpoint, config)
+) -> tuple[Model, Dataset, Sequence[LabelledImage], Scorer, ProcessGroup]:
+    """A ``model.pth`` keeps its own network. The config then gives only the data and the metric."""
+    device, findings, content = (
+        torch_device(options.device),
+        Findings(),
+        read_checkpoint(checkpoint),
+    )
+    stored = stored_card(content, checkpoint) if "format_version" in content else None
+    config = read_config(config_path, overrides, network=stored.model if stored else None)
+    if stored:
+        trust.import_if_trusted(stored, checkpoint)
+    card, weights = with_config(content, checkpoint, config)
     dataset, scenes = testing_data(config, data, labels, split, findings)
     findings.log()
     if is_boosted(config):
-        scenes = [scene.only(card.classes) for scene in scenes]
+        card = replace(card, only_own_classes=True)
     group = join_group(options.launcher, dist_settings(config, device))
     metric = METRICS.build(evaluator_of(config, test_phase(config, data)))
     model = torch_model(card, weights, device, checkpoint, metric.needs_proposals)
-    whole_scenes = {**dataset.whole_scenes, **metric.whole_scenes}
-    return TestSetup(replace(model, options=options), scenes, metric.scorer, whole_scenes, group)
+    dataset = metric.with_whole_scenes(dataset)
+    return replace(model, options=options), dataset, scenes, metric.scorer, group
 
 
 def dump_results(

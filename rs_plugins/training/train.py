@@ -16,6 +16,7 @@ from mmengine.dist import is_main_process
 from mmengine.registry import METRICS, build_from_cfg
 
 from rs_plugins.datasets.dataset import evenly
+from rs_plugins.datasets.splitting import remember_split
 from rs_plugins.engine import configs, trust
 from rs_plugins.engine.distributed import dist_settings, join_group, torch_device
 from rs_plugins.engine.hooks import FiniteLossHook, ProgressHook
@@ -127,7 +128,12 @@ def _train_in(
     # A barrier: every process must have read the saved plan before rank 0 replaces it.
     group.all_gather(None)
     if group.rank == 0:
-        say(*dataset.summary(findings.omissions), *findings.other_notes, *plan.lines())
+        say(
+            *dataset.summary(findings.omissions),
+            *findings.other_notes,
+            *dataset.caveats,
+            *plan.lines(),
+        )
         say(*(f"Going on with a change: {each}." for each in changes[:6]))
         if not resume:
             # Otherwise a later --resume could load a checkpoint of the run being overwritten.
@@ -201,7 +207,15 @@ def _calibrate(
         validation = Evaluation.of(replace(model, card=card), scenes, metric.scorer, group)
     report = metric.report(validation, plan.dataset)
     card = task_of(card).with_thresholds(report)
-    return replace(card, scorer=scorer_as_data(metric.scorer)), report
+    train, val = (
+        set(map(plan.dataset.key_of, each)) for each in (splits["train"], validation.scenes)
+    )
+    return replace(
+        card,
+        scorer=scorer_as_data(metric.scorer),
+        train_images=" ".join(sorted(train.union(card.train_images.split()))),
+        val_images=" ".join(sorted(val)) if card.score_thresholds else "",
+    ), report
 
 
 def _may_resume(folder: Path, is_boosted: bool, resume: bool, overwrite: bool) -> bool:
@@ -221,6 +235,7 @@ def _may_resume(folder: Path, is_boosted: bool, resume: bool, overwrite: bool) -
 
 def _save_plan(plan: TrainingPlan, config: Config, folder: Path) -> None:
     resuming.save_plan(plan, config, folder)
+    remember_split(plan.dataset)
     splits = {
         name: [str(each.image) for each in part] for name, part in plan.dataset.splits.items()
     }
@@ -235,7 +250,7 @@ def _save_results(
 ) -> None:
     with staged(folder) as scratch:
         write_model(scratch / MODEL, card, result.weights)
-        metrics = json.dumps(report.as_dict(thresholds=True), indent=2)
+        metrics = json.dumps(report.as_dict(), indent=2)
         (scratch / METRICS_FILE).write_text(metrics + "\n")
         plot_training(scratch / PLOT, result.losses, result.steps, report)
     verb = task_of(card).command

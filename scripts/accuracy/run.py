@@ -11,6 +11,7 @@ from mmengine.config import Config
 
 from rs_plugins import api
 from rs_plugins.datasets.reading import read_dataset
+from rs_plugins.datasets.splitting import scenes_of
 from rs_plugins.engine.configs import dataset_of
 from rs_plugins.files.findings import Findings
 from rs_plugins.files.outputs import staged
@@ -60,7 +61,7 @@ class Run:
         config = self.config()
         config.dump(self.folder / "config.py")
         api.train(self.folder / "config.py", self.data, self.folder, resume=True)
-        scenes = read_dataset(self.data, Findings()).named("val", for_testing=True)
+        scenes = scenes_of(read_dataset(self.data, Findings()), "val")
         model = api.load_model(self.folder / "model.pth")
         figures = measure(model, scenes)
         timing = json.loads((self.folder / TRAINING_TIME).read_text())

@@ -47,6 +47,5 @@ def test_they_train_validate_and_predict_as_one_would(trained, tiny_data, tmp_pa
     alone = api.test(tmp_path / "mine.py", tmp_path / "model.pth", tiny_data)
     together = json.loads((tmp_path / "metrics.json").read_text())
     assert alone.mean_ap > 0.8 and together["AP"] == pytest.approx(alone.ap)
-    for name, point in alone.as_dict(thresholds=True)["best_f1"].items():
-        assert together["best_f1"][name] == pytest.approx(point, abs=1e-4)
+    assert together["interval"]["mAP"] == pytest.approx(alone.intervals["mAP"], abs=1e-3)
     assert score_folder(tmp_path / "found", tiny_data).ap == pytest.approx(alone.ap)

@@ -40,7 +40,9 @@ def test_mim_test_repeats_the_score(trained, tiny_data):
         tiny_data,
         "--json",
     )
-    assert json.dumps(metrics(trained)) in finished.stdout.splitlines()
+    (line,) = (each for each in finished.stdout.splitlines() if each.startswith("{"))
+    assert json.loads(line)["AP"] == metrics(trained)["AP"]
+    assert "thresholds were fitted to 5 of these 5 images" in line
 
 
 def test_predict_writes_what_validation_scored(trained, tiny_data, tmp_path):

@@ -196,7 +196,7 @@ def untidy(tmp_path):
 def test_check_reports_a_datasets_oddities(untidy, capsys):
     report = printed(capsys, "check", untidy)
     assert (report["images"], report["objects"]) == (3, {"Ship": 1, "ship": 3})
-    expected = ["b.png", "Degenerate", "wholly outside", "'Ship' as 'ship'", "val c is train a"]
+    expected = ["b.png", "Degenerate", "wholly outside", "'Ship' as 'ship'", "such as a with c"]
     assert [sum(part in each for each in report["problems"]) for part in expected] == [1] * 5, (
         report
     )
@@ -254,3 +254,11 @@ def test_a_hundred_thousand_detections_are_scored_in_little_memory(tmp_path):
     command = "score", tmp_path / "found", tmp_path / "labels", "--json"
     scores, kilobytes = run_command(sys.executable, "-c", code, *command).stdout.rsplit(None, 1)
     assert json.loads(scores)["mAP"] == pytest.approx(1) and int(kilobytes) < 250e6 / 1024
+
+
+def test_check_draws_the_labelled_area(tmp_path):
+    labels = "10 60 20 60 20 70 10 70 ship 0\n0 0 100 0 100 99 0 99 labelled-area 0\n"
+    write_files(tmp_path / "data", {"a.png": (200, 99), "a.txt": labels})
+    assert call("check", tmp_path / "data", "--draw", tmp_path / "out") == 0
+    picture = read_image(tmp_path / "out/a.png")[75:]
+    assert (picture[:, :100] == 90).all() and np.median(picture[:, 100:]) < 40

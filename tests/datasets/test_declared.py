@@ -7,7 +7,7 @@ import pytest
 import rasterio
 import shapely
 
-from rs_plugins.datasets.inspection import check_dataset
+from rs_plugins.datasets.checking import check_dataset
 from rs_plugins.datasets.reading import read_dataset
 from rs_plugins.errors import InputError
 from rs_plugins.files.findings import Findings

@@ -87,21 +87,6 @@ def test_val_may_be_a_link_to_train(tmp_path):
     assert splits_of(tmp_path) == {"train": ["a"], "val": ["a"]}
 
 
-def test_with_no_val_a_fifth_of_the_scenes_is_set_aside(tmp_path):
-    names = [f"P{scene}__1024__{left}___0" for scene in range(10) for left in (0, 824)]
-    write(tmp_path, pairs("images", "labelTxt", names))
-    splits = read_dataset(tmp_path, Findings())
-    train, val = ({scene.name[:2] for scene in splits.named(split)} for split in ("train", "val"))
-    assert (len(train), val) == (8, {"P5", "P0"})
-    assert "4 of its 20 images are set aside" in splits.with_validation().summary([])[1]
-
-
-def test_no_class_leaves_training(tmp_path):
-    write(tmp_path, pairs("images", "labelTxt", "ab") | {"labelTxt/b.txt": LINE.format("car")})
-    with pytest.raises(InputError, match="too few scenes"):
-        read_dataset(tmp_path, Findings()).named("train")
-
-
 def test_names_that_differ_by_case_are_one_class(tmp_path):
     write(tmp_path, pairs("images", "labelTxt", "abc") | {"labelTxt/b.txt": LINE.format("SHIP")})
     scenes = read_scenes(tmp_path)

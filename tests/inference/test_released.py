@@ -9,8 +9,6 @@ import pytest
 
 from rs_plugins import api
 from rs_plugins.datasets.reading import read_scenes
-from rs_plugins.inference.evaluation import Evaluation
-from rs_plugins.inference.scorers import BoxScorer
 from rs_plugins.scoring.folders import score_folder
 from tests.commands import run_command
 from tests.layouts import write_files
@@ -70,8 +68,7 @@ def test_a_model_of_boxes_is_scored_by_centres_on_point_labels(tmp_path):
     points = zip(scene.labels.objects.centres, scene.labels.names, strict=True)
     rows = "".join(f"{x},{y},{name}\n" for (x, y), name in points)
     write_files(tmp_path, {"a.csv": f"x,y,class\n{rows}", "a.png": scene.image.read_bytes()})
-    model = api.load_model(RELEASED / "boxes_v2/model.onnx")
-    assert Evaluation.of(model, read_scenes(tmp_path), BoxScorer()).report({}).total["F1"] == 1
+    assert api.test("fast_quick.py", RELEASED / "boxes_v2/model.pth", tmp_path).total["F1"] == 1
 
 
 def test_a_signal_is_still_handled_once_exported_models_are_freed():
@@ -86,3 +83,28 @@ signal.signal(signal.SIGINT, lambda *_: print("handled"))
 signal.raise_signal(signal.SIGINT)
 """
     assert run_command(sys.executable, "-c", program).stdout == "handled\n"
+
+
+def test_a_model_is_tested_with_its_own_network_whatever_the_config(tmp_path):
+    write_files(tmp_path, {each.name: each.read_bytes() for each in (SCENE, LABELS)})
+    model = RELEASED / "boxes_v1/model.pth"
+    assert api.test("ape_demo.py", model, tmp_path).ap == api.test(model, data=tmp_path).ap
+
+
+def test_an_exported_model_is_tested_without_torch_and_reports_to_no_one(tmp_path):
+    write_files(tmp_path / "data", {each.name: each.read_bytes() for each in (SCENE, LABELS)})
+    program = """
+import os, sys
+sys.modules["torch"] = sys.modules["openvino"] = None
+del os.environ["ORT_DISABLE_TELEMETRY"], os.environ["HF_HUB_DISABLE_TELEMETRY"]
+from rs_plugins.cli import main
+main(sys.argv[1:])
+import huggingface_hub.constants
+assert os.environ["ORT_DISABLE_TELEMETRY"] == "1"
+assert huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY
+"""
+    words = "test", RELEASED / "boxes_v2/model.onnx", "--data", tmp_path / "data", "--json"
+    done = run_command(sys.executable, "-c", program, *words, HOME=str(tmp_path / "home"))
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout).items() >= dict(objects=7, precision=1, recall=1, F1=1).items()
+    assert not (tmp_path / "home").exists()

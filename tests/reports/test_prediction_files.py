@@ -2,6 +2,9 @@
 
 import csv
 import json
+from dataclasses import replace
+from datetime import date
+from pathlib import Path
 
 import geopandas
 import numpy as np
@@ -10,6 +13,7 @@ import pytest
 from rs_plugins import api
 from rs_plugins.datasets.reading import read_dataset
 from rs_plugins.files.findings import Findings
+from rs_plugins.files.location import Location
 from rs_plugins.formats.results.table import RESULT_FORMATS
 from rs_plugins.geometry.objects import Objects
 from rs_plugins.geometry.shapes import box_corners, upright_quads
@@ -107,3 +111,56 @@ def test_review_tells_a_duplicate_from_a_false_detection(tmp_path):
     model = model_of(lambda tiles: [Objects.of(upright_quads(bounds), 0, [0.9, 0.8, 0.7])])
     totals = api.review(model, dataset(tmp_path, labels=lines(CENTRES[:1]))).totals
     assert totals == dict(found=1, missed=0, false=1, wrong_class=0, duplicate=1, loose=0)
+
+
+@pytest.mark.parametrize("format", ["labelme", "anylabeling", "coco", "yolo-obb"])
+def test_images_of_one_name_get_their_own_predictions_back(tmp_path, format):
+    write_geotiff(tmp_path / "data/may/1.tif", PIXELS)
+    write_geotiff(tmp_path / "data/june/1.tif", PIXELS[:60])
+    api.predict(blob_model(), tmp_path / "data", tmp_path / "out", format=format)
+    scenes = read_dataset(tmp_path / "data", Findings(), labels=tmp_path / "out").scenes
+    assert {it.name: len(it.labels.objects) for it in scenes} == {"june-1": 8, "may-1": 12}
+
+
+def test_x_anylabeling_gets_boxes_that_it_can_turn(tmp_path):
+    model = model_of(lambda tiles: [Objects.of(box_corners(50, 40, 30, 10, 0.5))])
+    api.predict(model, write_geotiff(tmp_path / "x.tif", PIXELS), tmp_path, format="anylabeling")
+    (shape,) = json.loads((tmp_path / "x.json").read_text())["shapes"]
+    assert shape["shape_type"] == "rotation"
+    assert shape["direction"] % (np.pi / 2) == pytest.approx(0.5, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("card", "file", "gsd", "measures"),
+    [
+        ({}, "x.tif", None, [15, 5, 120]),
+        ({}, "x.tif", 1, [30, 10, 120]),
+        ({}, "x.png", 2, [60, 20, None]),
+        (dict(upright=True), "x.tif", None, [None] * 3),
+        (dict(kind="points"), "x.tif", None, [None] * 3),
+    ],
+)
+def test_only_measures_that_can_be_known_are_given(tmp_path, card, file, gsd, measures):
+    write_geotiff(tmp_path / "x.tif", PIXELS)
+    write_files(tmp_path, {"x.png": (150, 120)})
+    model = model_of(lambda tiles: [Objects.of(box_corners(50, 40, 30, 10, np.pi / 6))], **card)
+    api.predict(model, tmp_path / file, tmp_path, format="csv", gsd=gsd)
+    with (tmp_path / "detections.csv").open() as table:
+        (row,) = csv.DictReader(table)
+    given = [row[name] for name in ("length_m", "width_m", "heading_deg")]
+    assert [round(float(each), 1) if each else None for each in given] == measures
+
+
+def test_the_review_page_names_its_model_thresholds_date_and_images(tmp_path):
+    model = replace(
+        blob_model(score_thresholds=dict(a=0.37)), origin=Location.of(Path("run/m.pth"))
+    )
+    api.review(model, dataset(tmp_path / "d", "harbour"), tmp_path / "out")
+    page = (tmp_path / "out/review.html").read_text()
+    for part in (
+        "run/m.pth",
+        "a 0.37",
+        str(date.today()),
+        "<th>harbour</th><td>12</td><td>12</td>",
+    ):
+        assert part in page

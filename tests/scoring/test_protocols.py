@@ -53,9 +53,9 @@ def test_nothing_found_scores_zero():
 
 def test_the_threshold_has_the_best_f1_and_does_not_split_ties():
     found = bars([0, 10, 20, 50, 60, 70], scores=np.array([0.9, 0.8, 0.4, 0.4, 0.4, 0.4]))
-    point = score([(found, bars([0, 10, 20]))], ["a"]).operating_points["a"]
+    thresholds = score([(found, bars([0, 10, 20]))], ["a"]).thresholds
     # Half way between the odds of 0.4 and of 0.8.
-    assert point == pytest.approx((0.62, 1, 2 / 3), abs=0.005)
+    assert thresholds == pytest.approx(dict(a=0.62), abs=0.005)
 
 
 def test_task_2_counts_both_end_pixels_and_truncates_labels():

@@ -51,13 +51,13 @@ def test_review_matches_points_as_training_did(tiny_data, tmp_path):
     options = {"optim_wrapper.optimizer.lr": 0, "val_evaluator.distance": 0.4}
     start = RELEASED / "points_v2/model.pth"
     network = {"model": dict(api.load_model(start).card.model, _delete_=True)}
-    report = api.train(
+    trained = api.train(
         "points_quick.py", tiny_data, tmp_path, start_from=start, steps=1, options=options | network
     )
     review = api.review(tmp_path / "model.pth", tiny_data)
-    labelled = sum(curve.objects for curve in report.curves.values())
-    assert 0.1 < report.total["recall"] < 0.9
-    assert review.totals["found"] / labelled == pytest.approx(report.total["recall"])
+    report = api.test(tmp_path / "model.pth", data=tiny_data)
+    assert report.ap == trained.ap and 0.1 < report.total["recall"] < 0.9
+    assert review.totals["found"] == report.tally.hits.sum()
 
 
 def test_every_nested_dataset_and_pipeline_is_converted(tiny_data, tmp_path):

@@ -14,6 +14,7 @@ from mmrotate.structures import QuadriBoxes
 from rs_plugins.datasets.dataset import Dataset
 from rs_plugins.datasets.inspection import inspect_images, thread_map
 from rs_plugins.datasets.reading import read_dataset
+from rs_plugins.datasets.splitting import scenes_of
 from rs_plugins.engine.configs import as_names
 from rs_plugins.engine.data.images import ImageCache, TrainingImage
 from rs_plugins.errors import InputError
@@ -96,7 +97,7 @@ class SceneDataset(BaseDataset):
             )
         findings = Findings()
         self.source = source or read_dataset(Path(data_root), findings)
-        scenes = self.source.named(split, kwargs.get("test_mode", False))
+        scenes = scenes_of(self.source, split, kwargs.get("test_mode", False))
         self.scenes = [scene.only(only) if only else scene for scene in scenes]
         self.infos = self.source.infos or inspect_images(self.scenes, findings)
         findings.log()

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from rs_plugins.files.text import FormatError, coordinates, excerpt
+from rs_plugins.formats.labels import masks
 from rs_plugins.formats.labels.label_file import (
     GENERATOR,
     ImageRecord,
@@ -32,9 +33,11 @@ def _read(source: LabelFile) -> Iterator[ImageRecord]:
             raise FormatError(
                 f"its image {excerpt(image)} or category {excerpt(category)} is not listed"
             )
-        if isinstance(each.get("segmentation"), dict):
-            source.findings.note("Objects given as masks, read as their boxes", source.path)
-        _add(found[image], classes[category], each)
+        is_ignored = _is_ignored(each)
+        source.findings.note(
+            "Crowds and ignored objects, read as difficult", source.path, is_ignored
+        )
+        _add(found[image], classes[category], each, is_ignored)
         found[image].scored(each.get("score"))
     source.where = "its images"
     for each in content["images"]:
@@ -42,14 +45,26 @@ def _read(source: LabelFile) -> Iterator[ImageRecord]:
         yield ImageRecord(found[str(each["id"])].labels(), each["file_name"].strip(), size)
 
 
-def _add(shapes: LabelBuilder, name: str, annotation: dict[str, Any]) -> None:
-    get = annotation.get
-    extras = annotation["attributes"] if isinstance(get("attributes"), dict) else {}
-    ignored = any(map(is_flagged, (get("iscrowd"), get("ignore"), get("difficult"))))
-    ignored = ignored or is_flagged(extras.get("difficult"))
+def _attributes(annotation: dict[str, Any]) -> dict[str, Any]:
+    return extras if isinstance(extras := annotation.get("attributes"), dict) else {}
+
+
+def _is_ignored(annotation: dict[str, Any]) -> bool:
+    get, extras = annotation.get, _attributes(annotation)
+    # CVAT gives everything `occluded`, and sets `iscrowd` only to say that a shape is a mask.
+    is_cvat_mask = "occluded" in extras and isinstance(get("segmentation"), dict)
+    flags = not is_cvat_mask and get("iscrowd"), get("ignore"), get("difficult")
+    return any(map(is_flagged, (*flags, extras.get("difficult"))))
+
+
+def _add(shapes: LabelBuilder, name: str, annotation: dict[str, Any], ignored: bool) -> None:
+    get, extras = annotation.get, _attributes(annotation)
     # CVAT exports a rotated box as a horizontal one with a `rotation` attribute.
     (degrees,) = coordinates([extras.get("rotation") or 0])
     parts = get("segmentation")
+    if isinstance(parts, dict) and parts.get("counts"):
+        runs = masks.coco_runs(parts["counts"])
+        parts = masks.outline_of_runs(runs, int(parts["size"][0]), by_columns=True).ravel().tolist()
     if isinstance(parts, list) and any(parts) and not (degrees and get("bbox")):
         outlines = list(map(coordinates, parts if isinstance(parts[0], list) else [parts]))
         if any(len(outline) % 2 for outline in outlines):

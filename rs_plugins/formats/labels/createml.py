@@ -10,16 +10,20 @@ from rs_plugins.formats.labels.record import LabelBuilder, class_name
 def _read(source: LabelFile) -> Iterator[ImageRecord]:
     for image in source.numbered("image", source.json):
         shapes = LabelBuilder()
-        for each in image["annotations"]:
+        for each in image["annotation" if "annotation" in image else "annotations"]:
             box = coordinates([each["coordinates"][key] for key in ("x", "y", "width", "height")])
             shapes.centred_box(class_name(each["label"]), box)
-        yield ImageRecord(shapes.labels(), image["image"].strip())
+        yield ImageRecord(shapes.labels(), (image.get("imagefilename") or image["image"]).strip())
 
 
 FORMAT = LabelFormat(
     "CreateML",
     (".json",),
-    lambda source: source.lists("image", "annotations"),
+    lambda source: any(
+        source.lists(name, boxes)
+        for name in ("image", "imagefilename")
+        for boxes in ("annotations", "annotation")
+    ),
     _read,
     one_file_per_image=False,
 )

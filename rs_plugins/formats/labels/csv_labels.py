@@ -3,13 +3,24 @@
 import csv
 import io
 import re
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import shapely
 
 from rs_plugins.errors import InputError
-from rs_plugins.files.text import FormatError, coordinates, number
+from rs_plugins.files.text import FormatError, coordinates, empty_file, number
 from rs_plugins.formats.labels.label_file import ImageRecord, LabelFile, LabelFormat, declared_size
-from rs_plugins.formats.labels.record import DEFAULT_CLASS, LabelBuilder, class_name, is_flagged
+from rs_plugins.formats.labels.layers import Layer
+from rs_plugins.formats.labels.record import (
+    DEFAULT_CLASS,
+    LabelBuilder,
+    Labels,
+    class_name,
+    is_flagged,
+)
+from rs_plugins.imagery.georeference import LONGITUDE_LATITUDE, Georeference
 
 _CORNERS = tuple(f"{axis}{corner}" for corner in "1234" for axis in "xy")
 # The accepted headers of each column, without case or punctuation. Earlier ones are preferred.
@@ -18,6 +29,10 @@ _COLUMNS = dict(
     label="class classname label category",
     x="x cx col column xcenter centerx",
     y="y cy row ycenter centery",
+    longitude="longitude lon long lng",
+    latitude="latitude lat",
+    easting="easting east",
+    northing="northing north",
     xmin="xmin minx left x1",
     ymin="ymin miny top y1",
     xmax="xmax maxx right x2",
@@ -31,7 +46,8 @@ _COLUMNS = dict(
 )
 _BOUNDS, _SIDES = ("xmin", "ymin", "xmax", "ymax"), ("width", "height")
 _CORNER_AND_SIDES, _XY_AND_SIDES = ("xmin", "ymin", *_SIDES), ("x", "y", *_SIDES)
-_SHAPES = (_CORNERS, _BOUNDS, _CORNER_AND_SIDES, _XY_AND_SIDES, ("x", "y"))
+_DEGREES, _MAP_UNITS = ("longitude", "latitude"), ("easting", "northing")
+_SHAPES = (_CORNERS, _BOUNDS, _CORNER_AND_SIDES, _XY_AND_SIDES, ("x", "y"), _DEGREES, _MAP_UNITS)
 _SEPARATORS = "\t;, "
 _THOUSANDS = re.compile(r"[1-9]\d?,\d{3}")
 _EXPECTED = (
@@ -123,6 +139,8 @@ def _adder(header: Header) -> Callable[[LabelBuilder, str, list[float], bool], N
 
 
 def _read(source: LabelFile) -> Iterator[ImageRecord]:
+    if not source.text.strip():
+        raise empty_file(source.path)
     header = _header(source) or _bare_header(source)
     columns, add = header.columns, _adder(header)
     places = [columns[key] for key in header.shape]
@@ -156,6 +174,50 @@ def _read(source: LabelFile) -> Iterator[ImageRecord]:
         raise FormatError("its boxes are shares of the image. Give them in pixels")
     for name, shapes in found.items():
         yield ImageRecord(shapes.labels(), name, sizes.get(name))
+
+
+def map_layer(
+    source: LabelFile, labels: Labels, size: Sequence[int] | None, place: Georeference | None
+) -> Layer | None:
+    """A table's shapes as a layer, if they are in degrees or map units and not in pixels.
+
+    A GIS calls such columns X and Y too, so where they fall on their image decides. ``size`` and
+    ``place`` are that image's, if the table names one.
+    """
+    objects, header = labels.objects, _header(source)
+    if not len(objects):
+        return None
+    crs = LONGITUDE_LATITUDE if np.abs(objects.quads).max() <= 360 else None
+    if header and header.shape in (_DEGREES, _MAP_UNITS):
+        crs = LONGITUDE_LATITUDE if header.shape == _DEGREES else None
+    elif size:
+
+        def on_image(points: np.ndarray) -> bool:
+            return bool(((points >= 0) & (points <= size)).all(axis=1).any())
+
+        spread = np.ptp(objects.points.reshape(-1, 2), axis=0).max()
+        is_in_pixels = on_image(objects.centres) and not 0 < spread < 1
+        systems = (
+            [each for each in (crs, place.crs) if each]
+            if place and (spread < 1 or not is_in_pixels)
+            else []
+        )
+        crs = next(
+            (it for it in systems if place and on_image(place.pixels_of(objects.centres, it))), None
+        )
+        if crs is None and is_in_pixels:
+            return None
+        if crs is None:
+            raise InputError(
+                f"{source.path}: as pixels, its coordinates lie all on one spot or all outside the "
+                "image. Degrees or map units need a georeferenced image that they fall on, with "
+                "the longitude as x."
+            )
+    shapes = (
+        shapely.points(objects.centres) if objects.are_points else shapely.polygons(objects.points)
+    )
+    fields: dict[str, Any] = {"class": labels.names, "difficult": objects.difficult.tolist()}
+    return Layer(source.path, source.path.stem, shapes, fields, crs)
 
 
 def _has_boxes(source: LabelFile) -> bool:

@@ -5,7 +5,10 @@ import re
 from collections.abc import Iterator
 from xml.etree.ElementTree import Element
 
+import numpy as np
+
 from rs_plugins.files.text import FormatError, coordinates
+from rs_plugins.formats.labels import masks
 from rs_plugins.formats.labels.label_file import ImageRecord, LabelFile, LabelFormat, declared_size
 from rs_plugins.formats.labels.record import LabelBuilder, class_name, is_flagged
 
@@ -25,8 +28,10 @@ def _add(shapes: LabelBuilder, shape: Element) -> bool:
         x, y, across, down = numbers("cx", "cy", "rx", "ry")
         shapes.box(name, (x - across, y - down, x + across, y + down), difficult, radians)
     elif shape.tag == "mask":
-        left, top, width, height = numbers("left", "top", "width", "height")
-        shapes.box(name, (left, top, left + width, top + height), difficult)
+        *corner, width = numbers("left", "top", "width")
+        runs = list(map(int, shape.attrib["rle"].split(",")))
+        points = masks.outline_of_runs(runs, int(width)) + np.array(corner)
+        shapes.outline(name, points.ravel().tolist(), difficult)
     elif shape.tag == "polygon":
         shapes.outline(name, coordinates(re.split("[,;]", shape.attrib["points"])), difficult)
     elif shape.tag == "points":
@@ -46,7 +51,7 @@ def _read(source: LabelFile) -> Iterator[ImageRecord]:
             if shape.tag != "tag" and not _add(shapes, shape):
                 source.findings.leave_out(f"Shapes of the kind {shape.tag[:20]}", source.path)
         size = declared_size(image.get("width"), image.get("height"))
-        yield ImageRecord(shapes.labels(), image.attrib["name"], size)
+        yield ImageRecord(shapes.labels(), image.attrib["name"], size, image.get("subset", ""))
 
 
 FORMAT = LabelFormat(

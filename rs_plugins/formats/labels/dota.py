@@ -2,6 +2,7 @@
 
 import math
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,7 +18,7 @@ from rs_plugins.files.text import (
     number,
     with_spaces,
 )
-from rs_plugins.formats.labels.label_file import ImageRecord, LabelFormat
+from rs_plugins.formats.labels.label_file import ImageRecord, LabelFile, LabelFormat
 from rs_plugins.formats.labels.record import Labels, class_name
 
 _V1 = (
@@ -130,29 +131,40 @@ def _class_and_flag(words: list[str]) -> tuple[str, float | None]:
     return class_name(" ".join(words)), flag
 
 
+def _read(source: LabelFile) -> list[ImageRecord]:
+    """A dataset's list of classes may spell with a space what these files spell with a hyphen."""
+    labels = parse_labels(source.text, source.path)
+    listed = [each for each in (source.declared.names or {}).values() if " " in each]
+    spelt = tuple(
+        next((it for it in listed if it.replace(" ", "-") == name), name) for name in labels.classes
+    )
+    return [ImageRecord(replace(labels, classes=spelt))]
+
+
 # It accepts any text file that is not YOLO's, since its errors best explain a malformed line.
 FORMAT = LabelFormat(
     "DOTA",
     (".txt",),
     lambda source: True,
-    lambda source: [ImageRecord(parse_labels(source.text, source.path))],
+    _read,
     unlisted_are_background=True,
     applies_exif_rotation=False,
 )
 
 
 def write_labels(path: Path, labels: Labels) -> None:
+    """As MMRotate's reader needs them: with no header, and with a hyphen for a space in a class."""
     for name in labels.classes:
-        has_leading_number = number(name.split()[0]) is not None and not name.isdigit()
-        if with_spaces(name) != name or has_leading_number:
+        if with_spaces(name) != name or (number(name) is not None and not name.isdigit()):
             raise InputError(
-                f"DOTA's format cannot hold the class {name!r}, with its separator or leading "
-                "number. Rename it, or convert to another format."
+                f"DOTA's format cannot hold the class {name!r}, which has a separator or is a "
+                "fraction. Rename it, or convert to another format."
             )
-    lines = [f"gsd:{labels.ground_resolution}\n"] if labels.ground_resolution else []
     quads, flags = labels.objects.quads.tolist(), labels.objects.difficult.tolist()
-    for quad, name, flag in zip(quads, labels.names, flags, strict=True):
-        lines.append(f"{' '.join(f'{value:.10g}' for value in quad)} {name} {flag:d}\n")
+    lines = (
+        f"{' '.join(f'{value:.10g}' for value in quad)} {name.replace(' ', '-')} {flag:d}\n"
+        for quad, name, flag in zip(quads, labels.names, flags, strict=True)
+    )
     path.write_text("".join(lines), encoding="utf-8", newline="\n")
 
 

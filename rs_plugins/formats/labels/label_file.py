@@ -86,6 +86,10 @@ class ImageRecord(NamedTuple):
     """The image's name or path, as the file gives it."""
     size: tuple[float, float] | None = None
     """The image's width and height, as the file gives them."""
+    subset: str = ""
+    """The tool's name for the image's split, which is also the name of its folder."""
+    uploaded_as: str | None = None
+    """The name of the tool's own copy, if it renamed the image."""
 
 
 def declared_size(width: Any, height: Any) -> tuple[float, float] | None:

@@ -39,6 +39,8 @@ from rs_plugins.imagery.georeference import (
 
 CLASS_FIELDS = ("class", "class_name", "classname", "label", "category", "type", "name")
 MAX_FIELDS = 2000
+# One object is in at most so many pieces, with gaps of this share of a piece's mean side.
+_MAX_PIECES, _MAX_GAP = 3, 0.5
 # GDAL chooses a driver by content, and some of its drivers follow links to other files and hosts.
 _SIGNATURES = {".gpkg": b"SQLite format 3\0", ".shp": b"\0\0\x27\x0a"}
 
@@ -203,6 +205,27 @@ def _plainly_named(path: Path) -> Iterator[Path]:
         yield link
 
 
+def _encoding_of(link: Path, path: Path) -> str | None:
+    """UTF-8 for a shapefile that names no code page. GDAL would guess Latin-1."""
+    table = link.with_suffix(".dbf")
+    if not table.exists() or link.with_suffix(".cpg").exists():
+        return None
+    content = table.read_bytes()
+    # This byte may name a code page. GDAL writes 87, for "the system's own", whatever the text is.
+    if (code_page := content[29:30]) not in (b"\0", b"W"):
+        return None
+    try:
+        content[int.from_bytes(content[8:10], "little") :].decode()
+    except UnicodeDecodeError:
+        if code_page == b"W":
+            return None
+        raise InputError(
+            f"{path} names no encoding, and its text is not UTF-8. Write the encoding's name, such "
+            f"as GBK or CP1252, in {path.with_suffix('.cpg').name} beside it."
+        ) from None
+    return "UTF-8"
+
+
 def _field_values(read: Any, name: str, dtype: np.dtype, column: np.ndarray) -> Sequence[Any]:
     """A field's values in their own type, with None for those that are missing."""
     values = column.tolist()
@@ -235,7 +258,8 @@ def read_layers(source: LabelFile) -> Iterator[Layer]:
         with _plainly_named(path) as link:
             for name, kind in pyogrio.list_layers(link):
                 if kind is not None:
-                    read = partial(pyogrio.raw.read, link, name, datetime_as_string=True)
+                    options = dict(datetime_as_string=True, encoding=_encoding_of(link, path))
+                    read = partial(pyogrio.raw.read, link, name, **options)
                     about, _, shapes, columns = read(force_2d=True)
                     fields = {
                         key: _field_values(read, key, np.dtype(dtype), column)
@@ -258,6 +282,37 @@ def outlines_of(shapes: np.ndarray) -> list[list[float]]:
     return [values[start:end] for start, end in zip([0, *ends], ends, strict=False)]
 
 
+def _is_one_object(parts: np.ndarray) -> bool:
+    """Whether polygons are the pieces of one object, as where a bridge crosses a ship."""
+    if len(parts) > _MAX_PIECES or (shapely.get_dimensions(parts) < 2).any():
+        return False
+    gaps = shapely.distance(parts[:, None], parts) + np.diag([np.inf] * len(parts))
+    return bool((gaps.min(axis=1) < _MAX_GAP * np.sqrt(shapely.area(parts))).all())
+
+
+def _objects(
+    rows: np.ndarray, shapes: np.ndarray, place: Georeference, layer: Layer, findings: Findings
+) -> tuple[np.ndarray, np.ndarray]:
+    """A shape for each object, with its feature's row. One feature may hold several."""
+    several, parts = [], []
+    for at in np.flatnonzero(shapely.get_num_geometries(shapes) > 1).tolist():
+        own = shapely.get_parts(shapely.get_parts(shapes[at]))
+        if _is_one_object(own):
+            findings.note("Features whose parts nearly touch, read as one object", layer.path)
+            continue
+        what = "Features of separate parts, read as an object each"
+        findings.note(what, layer.path, not isinstance(shapes[at], shapely.MultiPoint))
+        several.append(at)
+        parts.append(own[shapely.intersects(own, shapely.box(0, 0, place.width, place.height))])
+    rows = np.concatenate(
+        [np.delete(rows, several), np.repeat(rows[several], list(map(len, parts)))]
+    )
+    shapes = np.concatenate([np.delete(shapes, several), *parts])
+    is_line = (shapely.get_dimensions(shapes) == 1) & ~shapely.is_closed(shapes)
+    findings.leave_out("Lines, which enclose no object", layer.path, is_line.sum())
+    return rows[~is_line], shapes[~is_line]
+
+
 def labels_on(
     layer: Layer, places: Mapping[Path, Georeference], findings: Findings
 ) -> dict[Path, Labels]:
@@ -276,13 +331,15 @@ def labels_on(
             continue
         used[edged_rows[is_area[edged_rows]]] = True
         used[rows], collected = True, LabelBuilder()
-        for row, shape, outline in zip(rows.tolist(), shapes, outlines_of(shapes), strict=True):
-            if isinstance(shape, shapely.MultiPoint):
-                for point in zip(outline[::2], outline[1::2], strict=True):
-                    collected.outline(names[row], point, is_flagged(flags[row]))
-            elif not is_area[row]:
-                collected.outline(names[row], outline, is_flagged(flags[row]))
+        rows, shapes = _objects(
+            rows[~is_area[rows]], shapes[~is_area[rows]], place, layer, findings
+        )
+        for row, outline in zip(rows.tolist(), outlines_of(shapes), strict=True):
+            collected.outline(names[row], outline, is_flagged(flags[row]))
+            try:
                 collected.scored(scores[row])
+            except FormatError as fault:
+                raise InputError(f"{layer.path}, feature {row + 1}: {fault}.") from None
         area = shapely.union_all(areas) if len(areas) else None
         labels[image] = replace(collected.labels(), area=area)
     if len(used) and not used.any():

@@ -1,7 +1,7 @@
 """A dataset's manifest (YOLO's ``data.yaml`` or Darknet's ``.data``): its classes and splits."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +12,8 @@ from rs_plugins.formats.labels.record import class_name
 
 MAX_YAML_BYTES = 1 << 20
 SUFFIXES = (".yaml", ".yml", ".data")
+# Predictions are in this one split, whose images this file lists.
+PREDICTED_SPLIT, IMAGE_LIST = "default", "default.txt"
 _SPLITS = dict(train="train", val="val", valid="val", validation="val", test="test")
 
 
@@ -56,7 +58,7 @@ def read_manifest(path: Path) -> Manifest | None:
     keypoints = math.prod(number(each) or 0 for each in shape) if isinstance(shape, list) else 0
     declared = Declared(classes, int(keypoints) if 0 < keypoints < 1e6 else 0)
     base = given if isinstance(given := content.get("path"), str) else ""
-    return Manifest(path, declared, base, entries, content.get("generator") == GENERATOR)
+    return Manifest(path, declared, base, entries, GENERATOR in text)
 
 
 def _yaml(text: str, path: Path) -> dict[str, object]:
@@ -94,10 +96,12 @@ def read_class_list(path: Path) -> dict[int, str]:
 
 
 def write_manifest(
-    path: Path, classes: Sequence[str], splits: Sequence[str], predicted: bool = False
+    path: Path, classes: Sequence[str], splits: Mapping[str, str], predicted: bool = False
 ) -> None:
+    """``splits`` gives each one's folder or list of images."""
     import yaml
 
-    content = {split: f"images/{split}" for split in splits} | {"names": dict(enumerate(classes))}
-    content |= dict(generator=GENERATOR) if predicted else {}
-    path.write_text(yaml.safe_dump(content, allow_unicode=True, sort_keys=False), encoding="utf-8")
+    content = {**splits, "names": dict(enumerate(classes))}
+    text = yaml.safe_dump(content, allow_unicode=True, sort_keys=False)
+    # The mark is a comment, since CVAT takes any other key for a split.
+    path.write_text(f"# {GENERATOR}\n" * predicted + text, encoding="utf-8")

@@ -15,6 +15,7 @@ import shapely
 from numpy.typing import ArrayLike
 
 from rs_plugins.errors import InputError
+from rs_plugins.files.listing import composed
 from rs_plugins.files.text import FormatError, excerpt, number
 from rs_plugins.geometry.objects import Objects
 from rs_plugins.geometry.shapes import smallest_rectangles
@@ -47,7 +48,7 @@ def class_name(value: Any) -> str:
 
 @functools.lru_cache(1 << 12)
 def _validated_name(text: str) -> str:
-    name = " ".join(text.split())
+    name = " ".join(composed(text).split())
     if not name:
         raise FormatError("it has no class name")
     if re.search(r"[\x00-\x1f\ud800-\udfff]", name):
@@ -55,6 +56,14 @@ def _validated_name(text: str) -> str:
     if len(name) > MAX_CLASS_NAME:
         raise FormatError(f"the class {excerpt(name)} is over {MAX_CLASS_NAME} characters long")
     return name
+
+
+def score_in(value: Any) -> float:
+    """A confidence, which a spreadsheet may have written with a decimal comma."""
+    score = number(value.replace(",", ".") if isinstance(value, str) else value)
+    if score is None or not math.isfinite(score):
+        raise FormatError(f"the score {excerpt(value)} is not a number")
+    return score
 
 
 def is_flagged(value: Any) -> bool:
@@ -107,7 +116,9 @@ class Labels:
         objects = Objects.joined([part.objects for part in parts])
         names = [name for part in parts for name in part.names]
         return replace(
-            cls.of(objects.quads, names, objects.difficult, parts[0].ground_resolution),
+            cls.of(
+                objects.quads, names, objects.difficult, parts[0].ground_resolution, objects.scores
+            ),
             area=_union(part.area for part in parts),
             holes=_union(part.holes for part in parts),
         )
@@ -129,12 +140,21 @@ class Labels:
         objects = self.objects.at(move(self.objects.points))
         return replace(self, objects=objects, area=area, holes=holes)
 
-    def within(self, found: Objects) -> Objects:
-        """The detections whose centres lie in the labelled part of the image."""
+    def is_labelled_at(self, objects: Objects) -> np.ndarray:
+        """Which objects' centres lie in the labelled part of the image."""
+        inside = np.ones(len(objects), bool)
         for shape, wanted in ((self.area, True), (self.holes, False)):
             if shape is not None:
-                found = found[shapely.intersects_xy(shape, *found.centres.T) == wanted]
-        return found
+                inside &= shapely.intersects_xy(shape, *objects.centres.T) == wanted
+        return inside
+
+    def within(self, found: Objects) -> Objects:
+        return found[self.is_labelled_at(found)]
+
+    def without(self, hole: Any) -> "Labels":
+        """The labels with one more region to ignore, and without the objects in it."""
+        labels = replace(self, holes=_union([self.holes, hole]))
+        return labels.of_rows(labels.is_labelled_at(labels.objects))
 
     def labelled_part(self, width: float, height: float) -> Any:
         """The labelled part of the image as a shapely shape, or None if all is labelled."""
@@ -195,9 +215,9 @@ class LabelBuilder:
         self.box(name, bounds, difficult, radians)
 
     def scored(self, value: Any) -> None:
-        """Set the confidence of the last shape added, if the value is a finite number."""
-        if value is not None and (score := number(value)) is not None and math.isfinite(score):
-            self._scores[len(self._names) - 1] = score
+        """Set the confidence of the last shape added, if one is given."""
+        if value is not None and value != "":
+            self._scores[len(self._names) - 1] = score_in(value)
 
     def hole(self, values: Sequence[float]) -> None:
         if len(values) % 2 or len(values) < 6:

@@ -15,6 +15,8 @@ SCORES = "scores"
 """The folder, beside `labels`, whose files hold a score for each line of our predictions."""
 # Corners may lie outside the image, but a value beyond this must be in pixels.
 _MAX_NORMALISED = 4
+# Ultralytics drops an image if a corner lies 0.01 of its side outside it.
+_MAX_OVERHANG = 0.009
 _EXPECTED = "Each line must be `class x1 y1 … x4 y4` or `class x y w h`, as shares of the image"
 
 
@@ -78,10 +80,14 @@ def _read(source: LabelFile) -> Iterator[ImageRecord]:
 FORMAT = LabelFormat("YOLO", (".txt",), _recognises, _read, unlisted_are_background=True)
 
 
-def write(path: Path, objects: Objects, size: Sequence[int]) -> None:
-    normalised = (objects.quads / np.tile(size, 4)).tolist()
+def write(path: Path, objects: Objects, size: Sequence[int]) -> int:
+    """Returns how many boxes were cut to the image, which Ultralytics would otherwise refuse."""
+    normalised = objects.quads / np.tile(size, 4)
+    is_cut = (np.abs(normalised - 0.5) > 0.5 + _MAX_OVERHANG).any(axis=1)
+    normalised[is_cut] = normalised[is_cut].clip(0, 1)
     lines = (
         f"{label} {' '.join(f'{value:.10g}' for value in row)}\n"
-        for label, row in zip(objects.labels.tolist(), normalised, strict=True)
+        for label, row in zip(objects.labels.tolist(), normalised.tolist(), strict=True)
     )
     path.write_text("".join(lines), newline="\n")
+    return int(is_cut.sum())

@@ -5,7 +5,7 @@ import io
 from collections.abc import Mapping, Sequence
 from datetime import date, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import orjson
@@ -23,40 +23,50 @@ _DEGREE_DIGITS = 8
 _NEAR = 1e6
 _MEASURES = ("length_m", "width_m", "heading_deg")
 
-Parts = Sequence[tuple[Objects, Georeference]]
-"""For each scene of a layer, its objects and its georeferencing."""
+
+class Part(NamedTuple):
+    """One scene of a layer."""
+
+    objects: Objects
+    place: Georeference
+    resolution: float | None = None
+    """In metres a pixel. It is None if the shapes do not show the objects' lengths and widths."""
 
 
-def ground_measures(objects: Objects, place: Georeference) -> dict[str, np.ndarray]:
-    """Length and width on the ellipsoid, and the long axis's bearing from true north, 0 to 180."""
+Parts = Sequence[Part]
+
+
+def ground_measures(
+    objects: Objects, place: Georeference | None, resolution: float | None
+) -> np.ndarray:
+    """``(3, N)``: length, width, and the long axis's bearing from true north, from 0 to 180.
+
+    What cannot be known is not a number. ``resolution`` overrules the scale of ``place``.
+    """
+    measures = np.full((3, len(objects)), np.nan)
     points = clockwise_corners(objects.points)
-    middles = place.to_degrees((points + np.roll(points, -1, axis=1)) / 2)
-    bearings, _, spans = map(
-        np.array,
-        zip(
-            *(ellipsoid().inv(*middles[:, side].T, *middles[:, side + 2].T) for side in (0, 1)),
-            strict=True,
-        ),
-    )
-    heading = np.where(spans[0] >= spans[1], bearings[0], bearings[1]).round(2) % 180
-    values = spans.max(axis=0), spans.min(axis=0), heading
-    return {name: value.round(3) for name, value in zip(_MEASURES, values, strict=True)}
+    middles = (points + np.roll(points, -1, axis=1)) / 2
+    if resolution and place:
+        ends = place.to_degrees(middles)
+        axes = [ellipsoid().inv(*ends[:, side].T, *ends[:, side + 2].T) for side in (0, 1)]
+        bearings, _, spans = np.swapaxes(axes, 0, 1)
+        measures[:2] = np.sort(spans, axis=0)[::-1] * resolution / place.ground_resolution
+        measures[2] = np.where(spans[0] >= spans[1], bearings[0], bearings[1]).round(2) % 180
+    elif resolution:
+        spans = np.linalg.norm(middles[:, :2] - middles[:, 2:], axis=2).T
+        measures[:2] = np.sort(spans, axis=0)[::-1] * resolution
+    return measures.round(3)
 
 
 def _attributes(parts: Parts, classes: Sequence[str]) -> dict[str, np.ndarray]:
-    objects = Objects.joined([objects for objects, _ in parts])
-    measures = [ground_measures(*part) for part in parts]
-    return {
-        "class": np.array(classes, object)[objects.labels],
-        "score": objects.scores,
-        **{name: np.concatenate([each[name] for each in measures]) for name in _MEASURES},
-    }
+    objects = Objects.joined([each.objects for each in parts])
+    measures = np.hstack([ground_measures(*part) for part in parts])
+    names = np.array(classes, object)[objects.labels]
+    return {"class": names, "score": objects.scores, **dict(zip(_MEASURES, measures, strict=True))}
 
 
 def _are_points(parts: Parts) -> bool:
-    return all(objects.are_points for objects, _ in parts if len(objects)) and any(
-        len(objects) for objects, _ in parts
-    )
+    return Objects.joined([each.objects for each in parts]).are_points
 
 
 def common_crs(places: Sequence[Georeference]) -> str:
@@ -73,11 +83,11 @@ def common_crs(places: Sequence[Georeference]) -> str:
 
 def on_map(parts: Parts, classes: Sequence[str]) -> tuple[np.ndarray, dict[str, np.ndarray], str]:
     """shapely's shapes, their fields, and their coordinate system."""
-    crs = common_crs([place for _, place in parts])
+    crs = common_crs([each.place for each in parts])
     corners = np.concatenate(
         [
             reprojected(place.to_map(clockwise_corners(it.points)), place.crs, crs)
-            for it, place in parts
+            for it, place, _ in parts
         ]
     )
     if is_geographic(crs):
@@ -97,7 +107,7 @@ def _rings(corners: np.ndarray) -> np.ndarray:
 def write_geojson(path: Path, parts: Parts, classes: Sequence[str]) -> None:
     """Write RFC 7946 GeoJSON."""
     corners = np.concatenate(
-        [place.to_degrees(clockwise_corners(each.points)) for each, place in parts]
+        [place.to_degrees(clockwise_corners(each.points)) for each, place, _ in parts]
     )
     # An object on the antimeridian gets longitudes that continue past 180, and is cut below.
     longitudes = np.unwrap(corners[..., 0], period=360)
@@ -189,26 +199,24 @@ def as_text(cell: str) -> str:
 
 def write_csv(
     path: Path,
-    by_image: Mapping[str, Objects],
+    by_image: Mapping[str, tuple[Objects, Georeference | None, float | None]],
     classes: Sequence[str],
-    places: Mapping[str, Georeference | None],
 ) -> None:
-    """Corners in pixels. Where an image has a place, also the centre and size on the ground."""
+    """Corners in pixels, and what is known of each object's place and size on the ground."""
     header = ["image", "class", "score", *(f"{axis}{corner}" for corner in "1234" for axis in "xy")]
-    if any(places.values()):
+    if any(place or resolution for _, place, resolution in by_image.values()):
         header += ["longitude", "latitude", *_MEASURES]
     names = list(map(as_text, classes))
     with path.open("w", encoding="utf-8", newline="") as file:
         table = csv.writer(file)
         table.writerow(header)
-        for image, objects in by_image.items():
-            numbers = [objects.scores, objects.quads]
-            if place := places.get(image):
-                numbers.append(place.to_degrees(objects.centres).round(_DEGREE_DIGITS))
-                numbers += ground_measures(objects, place).values()
-            values = np.column_stack(numbers)
-            blanks = [""] * (len(header) - 2 - values.shape[1])
+        for image, (objects, place, resolution) in by_image.items():
+            centres = place.to_degrees(objects.centres) if place else objects.centres * np.nan
+            measures = ground_measures(objects, place, resolution)
+            columns = objects.scores, objects.quads, centres.round(_DEGREE_DIGITS), *measures
+            values = np.column_stack(columns)[:, : len(header) - 2]
+            cells = np.where(np.isnan(values), None, values).tolist()  # type: ignore[call-overload]
             table.writerows(
-                [as_text(image), names[label], *row.tolist(), *blanks]
-                for label, row in zip(objects.labels.tolist(), values, strict=True)
+                [as_text(image), names[label], *row]
+                for label, row in zip(objects.labels.tolist(), cells, strict=True)
             )

@@ -19,6 +19,8 @@ class ImageResult(NamedTuple):
     path: Path
     place: Georeference | None
     objects: Objects
+    resolution: float | None
+    """In metres a pixel, if the objects' lengths and widths can be known."""
 
 
 @dataclass(frozen=True)
@@ -95,7 +97,11 @@ class LayerFormat(ResultFormat):
         self.write_mosaic(paths[0], [image])
 
     def write_mosaic(self, path: Path, images: Sequence[ImageResult]) -> None:
-        self.write_layer(path, [(it.objects, it.place) for it in images if it.place], self.classes)
+        self.write_layer(
+            path,
+            [layers.Part(it.objects, it.place, it.resolution) for it in images if it.place],
+            self.classes,
+        )
 
 
 class GeoJsonFormat(LayerFormat):
@@ -106,8 +112,9 @@ class CsvFormat(ResultFormat):
     common_file = "detections.csv"
 
     def write_common(self, path: Path, images: Sequence[ImageResult]) -> list[Path]:
-        places = {each.name: each.place for each in images}
-        layers.write_csv(path, {each.name: each.objects for each in images}, self.classes, places)
+        layers.write_csv(
+            path, {it.name: (it.objects, it.place, it.resolution) for it in images}, self.classes
+        )
         return []
 
 
@@ -121,17 +128,28 @@ class CocoFormat(ResultFormat):
 
 class LabelMeFormat(ResultFormat):
     image_files, names_images = ("{name}.json",), True
+    rotatable = False
 
     def write_image(self, paths: Sequence[Path], image: ImageResult) -> None:
         frame, relative = ExifFrame(image.path), os.path.relpath(image.path, self.folder)
         objects = frame.to_displayed(image.objects)
-        labelme.write_predictions(paths[0], relative, frame.displayed_size, objects, self.classes)
+        size = frame.displayed_size
+        labelme.write_predictions(paths[0], relative, size, objects, self.classes, self.rotatable)
+
+
+class AnyLabelingFormat(LabelMeFormat):
+    rotatable = True
 
 
 class YoloFormat(ResultFormat):
     # The scores have files of their own, since YOLO's trainers take no further column.
-    image_files = "labels/{name}.txt", yolo.SCORES + "/{name}.txt"
+    image_files = tuple(
+        f"{it}/{manifest.PREDICTED_SPLIT}/{{name}}.txt" for it in ("labels", yolo.SCORES)
+    )
     common_file, holds_points, names_images = "data.yaml", False, True
+
+    def files(self, images: Mapping[str, Path]) -> list[str]:
+        return [manifest.IMAGE_LIST, *super().files(images)]
 
     def write_image(self, paths: Sequence[Path], image: ImageResult) -> None:
         frame = ExifFrame(image.path)
@@ -139,7 +157,10 @@ class YoloFormat(ResultFormat):
         paths[1].write_text("".join(f"{each}\n" for each in image.objects.scores.tolist()))
 
     def write_common(self, path: Path, images: Sequence[ImageResult]) -> list[Path]:
-        manifest.write_manifest(path, self.classes, (), predicted=True)
+        split, listed = manifest.PREDICTED_SPLIT, manifest.IMAGE_LIST
+        lines = (f"images/{split}/{each.name}{each.path.suffix}\n" for each in images)
+        path.with_name(listed).write_text("".join(lines), encoding="utf-8")
+        manifest.write_manifest(path, self.classes, {split: listed}, predicted=True)
         return []
 
 
@@ -151,6 +172,7 @@ RESULT_FORMATS: dict[str, type[ResultFormat]] = {
     "csv": CsvFormat,
     "coco": CocoFormat,
     "labelme": LabelMeFormat,
+    "anylabeling": AnyLabelingFormat,
     "yolo-obb": YoloFormat,
 }
 

@@ -68,11 +68,14 @@ class DetectionTask(Task):
     def for_scoring(self, result: Objects) -> Objects:
         return result
 
+    @property
+    def thresholds(self) -> dict[str, float]:
+        own = self.card.thresholds
+        return own if self.min_score is None else dict.fromkeys(own, self.min_score)
+
     def counted(self, result: Found) -> Found:
         """Those that pass their class's threshold, with one class for each object."""
-        thresholds = np.array(list(self.card.thresholds.values()))
-        least = thresholds[result.labels] if self.min_score is None else self.min_score
-        objects = result[result.scores >= least]
+        objects = result[result.scores >= np.array(list(self.thresholds.values()))[result.labels]]
         return objects[~self._suppressed_by_other_class(objects)]
 
     def _suppressed_by_other_class(self, objects: Objects) -> np.ndarray:
@@ -96,6 +99,10 @@ class DetectionTask(Task):
         """The counted objects, with the shapes that a map layer or a picture gives them."""
         return self.counted(result)
 
+    def measured_at(self, resolution: float | None) -> float | None:
+        """The scene's resolution, if the model's shapes show their objects' lengths and widths."""
+        return None
+
     def as_detector(self) -> "DetectionTask":
         return self
 
@@ -115,6 +122,10 @@ class BoxTask(DetectionTask):
             upright=kind is LabelKind.HORIZONTAL,
             nested_classes=nested_classes(images, self.card.classes),
         )
+
+    def measured_at(self, resolution: float | None) -> float | None:
+        # A horizontal box round a turned bus is as wide as three buses.
+        return None if self.card.upright else resolution
 
     def comparable(self, truth: Objects) -> Objects:
         return truth.upright() if self.card.upright else truth

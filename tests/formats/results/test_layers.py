@@ -40,7 +40,8 @@ def place_of(tmp_path, affine=NORTH_UP, crs=UTM):
     [(layers.write_geojson, "a.geojson", "EPSG:4326"), (layers.write_geopackage, "a.gpkg", UTM)],
 )
 def test_a_gis_reads_back_the_place_and_the_measures(tmp_path, affine, heading, write, name, crs):
-    write(tmp_path / name, [(FOUND, place_of(tmp_path, affine))], ["café"])
+    place = place_of(tmp_path, affine)
+    write(tmp_path / name, [layers.Part(FOUND, place, place.ground_resolution)], ["café"])
     about, _, shapes, columns = pyogrio.raw.read(tmp_path / name)
     assert rasterio.CRS.from_user_input(about["crs"]) == crs
     expected = shapely.Polygon(np.transpose(transform(UTM, crs, *(affine @ CORNERS.T))))
@@ -59,14 +60,14 @@ def test_a_gis_reads_back_the_place_and_the_measures(tmp_path, affine, heading, 
     ("write", "name"), [(layers.write_geojson, "a.geojson"), (layers.write_geopackage, "a.gpkg")]
 )
 def test_a_scene_with_nothing_gives_an_empty_layer(tmp_path, write, name):
-    write(tmp_path / name, [(Objects.of(), place_of(tmp_path))], ["ship"])
+    write(tmp_path / name, [layers.Part(Objects.of(), place_of(tmp_path), 0.5)], ["ship"])
     assert pyogrio.read_info(tmp_path / name)["features"] == 0
 
 
 def test_an_object_on_the_antimeridian_is_cut_in_two(tmp_path):
     (x,), (y,) = transform("EPSG:4326", "EPSG:32660", [180], [10])
     place = place_of(tmp_path, Affine(1, 0, x - 50, 0, -1, y + 50), "EPSG:32660")
-    layers.write_geojson(tmp_path / "a.geojson", [(FOUND, place)], ["ship"])
+    layers.write_geojson(tmp_path / "a.geojson", [layers.Part(FOUND, place)], ["ship"])
     content = json.loads((tmp_path / "a.geojson").read_text())
     west, east = shapely.geometry.shape(content["features"][0]["geometry"]).geoms
     assert (west.bounds[2], east.bounds[0], "crs" in content) == (180, -180, False)
@@ -96,8 +97,8 @@ def test_a_world_file_needs_a_coordinate_system(tmp_path):
 
 
 def test_no_name_becomes_a_formula(tmp_path):
-    found = {"@a": FOUND[:1], "b": FOUND[:1]}
-    layers.write_csv(tmp_path / "a.csv", found, ['=1+1,"'], {"b": place_of(tmp_path)})
+    found = {"@a": (FOUND[:1], None, None), "b": (FOUND[:1], place_of(tmp_path), 0.5)}
+    layers.write_csv(tmp_path / "a.csv", found, ['=1+1,"'])
     with (tmp_path / "a.csv").open() as file:
         rows = list(csv.DictReader(file))
     assert [(row["image"], row["class"], row["heading_deg"]) for row in rows] == [
