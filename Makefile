@@ -3,7 +3,7 @@ BIN := .venv/bin
 UV := $(BIN)/uv
 COMPILED := .venv-compiled
 
-LANES := lane-upstream lane-newest lane-light lane-compiled
+LANES := lane-upstream lane-newest lane-light lane-consumers lane-compiled
 
 .PHONY: install install-compiled clean demo test lint docs bench wheel constraints $(LANES)
 
@@ -29,7 +29,7 @@ bench: install-compiled
 
 wheel: dist/.wheel
 
-lane-upstream lane-newest lane-light: lane-%: dist/.wheel
+lane-upstream lane-newest lane-light lane-consumers: lane-%: dist/.wheel
 	scripts/lane.sh $*
 
 lane-compiled: install-compiled

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Install the wheel in dist/ into one lane's environment, and run that lane's tests away from the
-# checkout. Usage: [LANE_PYTHON=3.10] scripts/lane.sh upstream|newest|light [pytest options]
+# checkout. Usage: [LANE_PYTHON=3.10] scripts/lane.sh upstream|newest|light|consumers [pytest options]
 set -euo pipefail
 source "$(dirname "$0")/environments.sh"
 lane=$1
@@ -26,8 +26,17 @@ case $lane in
     environment "$env" "$python" "$wheel[onnx]" pytest
     tests=(tests/{files,geometry,imagery,formats,datasets,scoring,tiling})
     ;;
+  consumers)
+    # None of these tools is part of the project. Their pins disagree, so each is installed in turn.
+    environment "$env" "$python" "$wheel[stack]" pytest ultralytics pycocotools
+    for tool in datumaro labelme x-anylabeling-cvhub; do
+      uv pip install --python "$env/bin/python" "$tool"
+    done
+    export QT_QPA_PLATFORM=offscreen YOLO_OFFLINE=true YOLO_CONFIG_DIR=$work
+    tests=(tests/consumers/check_formats.py)
+    ;;
   *)
-    echo "The lanes are upstream, newest and light." >&2
+    echo "The lanes are upstream, newest, light and consumers." >&2
     exit 2
     ;;
 esac
