@@ -12,7 +12,7 @@ import numpy as np
 import rasterio
 from mmengine.registry import DATASETS, DefaultScope
 
-from rs_plugins.datasets.inspection import check_dataset
+from rs_plugins.datasets.checking import check_dataset
 from rs_plugins.datasets.reading import read_dataset
 from rs_plugins.files.findings import Findings
 from rs_plugins.formats.labels import dota, xview
