@@ -8,6 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from rs_plugins.datasets.keypoints import Keypoints
 from rs_plugins.files.outputs import digest
 from rs_plugins.formats.labels.record import LabelKind, LabelledImage, label_kind
 from rs_plugins.frozen import freeze
@@ -31,6 +32,8 @@ class ImageInfo:
     resolution: float | None
     texture: np.ndarray
     """A thumbnail, for finding near-duplicates."""
+    keypoints: Keypoints | None
+    """For finding overlaps, where there is no georeferencing."""
     taken: Exposure | None
 
 

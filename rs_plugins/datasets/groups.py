@@ -3,13 +3,13 @@
 import enum
 import re
 from collections.abc import Hashable, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import pairwise
 
 import numpy as np
 import shapely
 
-from rs_plugins.datasets import folder_names, similarity
+from rs_plugins.datasets import folder_names, keypoints, similarity
 from rs_plugins.datasets.dataset import ImageInfos
 from rs_plugins.formats.labels.dota import tile_of
 from rs_plugins.formats.labels.record import LabelledImage
@@ -62,7 +62,10 @@ class RelatedImages:
         self.rows = np.arange(len(scenes))
 
     def pairs(self, relation: Relation, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        """``(2, K)``: those of ``first`` that are related to any of ``second``, each with some."""
+        """``(2, K)`` pairs of rows, from ``first`` and from ``second``.
+
+        Each related image of ``first`` is in at least one pair, but not with all of its partners.
+        """
         match relation:
             case Relation.COPY:
                 return _same_key([each and each.digest for each in self.infos], first, second)
@@ -71,7 +74,8 @@ class RelatedImages:
             case Relation.FOOTPRINT:
                 return self._overlapping(first, second)
             case Relation.PIXELS:
-                frames = np.hstack([self._shifted, self._shifted[::-1]])
+                frames = np.hstack([self._shifted, self._matched])
+                frames = np.hstack([frames, frames[::-1]])
                 frames = frames[:, np.isin(frames[0], first) & np.isin(frames[1], second)]
                 return np.hstack([frames, self._near_duplicates.pairs(first, second)])
             case Relation.SERIES:
@@ -81,8 +85,7 @@ class RelatedImages:
         """Each image's group. ``with_neighbours`` also joins images that lie near each other."""
         links = [self.pairs(each, self.rows, self.rows) for each in Relation]
         if with_neighbours:
-            rows = self._distinct_footprints(self.rows)
-            shapes = self.footprints[rows]
+            rows, shapes = self.ground_of(self.rows)
             reach = _NEIGHBOURHOOD * np.sqrt(shapely.area(shapes))
             links.append(rows[shapely.STRtree(shapes).query(shapes, "dwithin", reach)])
         return connected_groups(len(self.rows), *np.hstack(links))
@@ -107,20 +110,28 @@ class RelatedImages:
                 shapes[row] = shapely.Polygon(corners) if np.isfinite(corners).all() else None
         return shapes
 
-    @cached_property
-    def _footprint_keys(self) -> list[bytes | None]:
-        return shapely.to_wkb(self.footprints).tolist()
+    def ground_of(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A row and an outline for each set of those images whose footprints nearly coincide.
 
-    def _distinct_footprints(self, rows: np.ndarray) -> np.ndarray:
-        """One of the rows for each footprint. Comparing all that share one would be quadratic."""
-        return np.unique(_same_key(self._footprint_keys, rows, rows)[1])
+        Comparing all the passes over one site with each other would take quadratic time.
+        """
+        rows = rows[~shapely.is_missing(self.footprints[rows])]
+        shapes = self.footprints[rows]
+        corners = shapely.get_coordinates(shapes).reshape(-1, 10)
+        # A power of two near a quarter of the footprint's side.
+        steps = np.exp2(np.log2(shapely.area(shapes) / shapely.length(shapes)).round())[:, None]
+        keys = np.hstack([steps, corners // steps])
+        _, firsts, owners = np.unique(keys, axis=0, return_index=True, return_inverse=True)
+        order = np.argsort(owners := owners.ravel())
+        together = shapely.multipolygons(shapes[order], indices=owners[order])
+        return rows[firsts], shapely.convex_hull(together) if len(rows) else shapes
 
     def _overlapping(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        shapes, others = self.footprints, self._distinct_footprints(second)
-        ours, theirs = shapely.STRtree(shapes[others]).query(shapes[first])
-        pairs = np.stack([first[ours], others[theirs]])
-        shared = shapely.area(shapes[pairs[0]] & shapes[pairs[1]])
-        return pairs[:, shared > _MIN_OVERLAP * shapely.area(shapes[pairs]).min(axis=0)]
+        shapes, (others, outlines) = self.footprints[first], self.ground_of(second)
+        ours, theirs = shapely.STRtree(outlines).query(shapes)
+        shared = shapely.area(shapes[ours] & outlines[theirs])
+        smaller = np.minimum(shapely.area(shapes)[ours], shapely.area(outlines)[theirs])
+        return np.stack([first[ours], others[theirs]])[:, shared > _MIN_OVERLAP * smaller]
 
     @cached_property
     def _near_duplicates(self) -> similarity.NearDuplicates:
@@ -129,15 +140,40 @@ class RelatedImages:
 
     @cached_property
     def _shifted(self) -> np.ndarray:
-        """``(2, K)``: images that follow each other by name, and overlap though no map says so."""
+        """``(2, K)``: images that are neighbours by name, and overlap though no map says so."""
         plain = {row: info for row, info in enumerate(self.infos) if info and not info.place}
-        by_name = sorted(plain, key=lambda row: natural_order(self.scenes[row].image_path.name))
-        by_folder = sorted(by_name, key=lambda row: str(self.scenes[row].image_path.parent))
+        paths = {row: self.scenes[row].image_path for row in plain}
+        names = {row: natural_order(path.name) for row, path in paths.items()}
+
+        @cache
+        def overlap(a: int, b: int) -> bool:
+            return plain[a].size == plain[b].size and similarity.overlap_when_shifted(
+                plain[a].texture, plain[b].texture
+            )
+
+        by_name = sorted(plain, key=names.__getitem__)
+        by_folder = sorted(by_name, key=lambda row: str(paths[row].parent))
+        # In a grid named as `tile_3_4`, the tiles of a column share their last number.
+        by_column = sorted(by_name, key=lambda row: names[row][-2:])
+        candidates = {*pairwise(by_name), *pairwise(by_folder), *pairwise(by_column)}
+        # In a grid that is numbered straight through, each run of overlapping tiles is a row.
+        ends = [at + 1 for at, pair in enumerate(pairwise(by_folder)) if not overlap(*pair)]
+        for above, below in pairwise(np.split(by_folder, ends)):
+            candidates.update(zip(above.tolist(), below.tolist(), strict=False))
+        return np.array([pair for pair in candidates if overlap(*pair)], int).reshape(-1, 2).T
+
+    @cached_property
+    def _matched(self) -> np.ndarray:
+        """``(2, K)``: images of any names whose keypoints show common ground."""
+        plain = [
+            (row, it.keypoints, it.texture)
+            for row, it in enumerate(self.infos)
+            if it and it.keypoints
+        ]
         pairs = [
-            (a, b)
-            for a, b in {*pairwise(by_name), *pairwise(by_folder)}
-            if plain[a].size == plain[b].size
-            and similarity.overlap_when_shifted(plain[a].texture, plain[b].texture)
+            (plain[a][0], plain[b][0])
+            for a, b in keypoints.candidates([each[1] for each in plain])
+            if keypoints.share_ground([plain[a][1], plain[b][1]], [plain[a][2], plain[b][2]])
         ]
         return np.array(pairs, int).reshape(-1, 2).T
 
@@ -158,6 +194,6 @@ class RelatedImages:
 def _video_of(scene: LabelledImage) -> Hashable:
     if not (scene.image and (frame := _FRAME.match(scene.image.stem))):
         return None
-    # A named video may have been dealt into the splits. Bare frames of two splits may be of two.
+    # Frames that name no video, and are in different splits, may come from different videos.
     folders = scene.image.parent.parts
     return frame[1], *(it for it in folders if not (frame[1] and folder_names.split_named(it)))

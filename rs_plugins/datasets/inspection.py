@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from rs_plugins.datasets.dataset import Dataset, ImageInfo, ImageInfos
+from rs_plugins.datasets.keypoints import keypoints_of, working_size
 from rs_plugins.datasets.similarity import SIDE, texture_of
 from rs_plugins.files.findings import Findings
 from rs_plugins.formats.labels.dota import noted_resolution
@@ -25,13 +26,15 @@ def thread_map(work: Callable, items: Sequence) -> list:
         return list(pool.map(work, items))
 
 
-def _digest_and_texture(raster: Raster) -> tuple[bytes, np.ndarray]:
-    """Of the first three bands. A grey image hashes the same as its RGB copy."""
+def _resized(grey: np.ndarray, width: int, height: int) -> np.ndarray:
     from PIL import Image
 
-    def shrunk(grey: np.ndarray, height: int) -> np.ndarray:
-        return np.asarray(Image.fromarray(grey).resize((SIDE, height), Image.Resampling.BOX))
+    return np.asarray(Image.fromarray(grey).resize((width, height), Image.Resampling.HAMMING))
 
+
+def _digest_and_thumbnail(raster: Raster) -> tuple[bytes, np.ndarray]:
+    """Of the first three bands. A grey image hashes the same as its RGB copy."""
+    width, height = working_size(raster.width, raster.height)
     digest, strips = hashlib.sha256(b"%d" % raster.width), []
     count = len(raster.layout.tagged)
     rows = max(256, _PIXELS_AT_ONCE // raster.width // count // 256 * 256)
@@ -44,9 +47,9 @@ def _digest_and_texture(raster: Raster) -> tuple[bytes, np.ndarray]:
         for band in colours.transpose(1, 0, 2):
             digest.update(np.ascontiguousarray(band).data)
         with np.errstate(over="ignore", invalid="ignore"):
-            strips.append(shrunk(colours.sum(axis=0, dtype=np.float32), colours.shape[1]))
+            strips.append(_resized(colours.sum(axis=0, dtype=np.float32), width, colours.shape[1]))
     grey = np.nan_to_num(np.vstack(strips), posinf=0, neginf=0)
-    return digest.digest(), texture_of(shrunk(grey, SIDE))
+    return digest.digest(), _resized(grey, width, height)
 
 
 def inspect_images(scenes: Sequence[LabelledImage], findings: Findings) -> ImageInfos:
@@ -58,8 +61,9 @@ def inspect_images(scenes: Sequence[LabelledImage], findings: Findings) -> Image
             resolution = scene.labels.ground_resolution or noted_resolution(scene.image_path)
             resolution = resolution or (place.ground_resolution if place else None)
             size = raster.width, raster.height
-            (digest, texture), taken = _digest_and_texture(raster), exposure_of(scene.image_path)
-            return ImageInfo(size, raster.layout, digest, place, resolution, texture, taken)
+            (digest, grey), taken = _digest_and_thumbnail(raster), exposure_of(scene.image_path)
+            looks = texture_of(_resized(grey, SIDE, SIDE)), None if place else keypoints_of(grey)
+            return ImageInfo(size, raster.layout, digest, place, resolution, *looks, taken)
         return None
 
     distinct = list({scene.image: scene for scene in scenes if scene.image}.values())

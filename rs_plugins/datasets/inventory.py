@@ -19,8 +19,16 @@ from rs_plugins.imagery.finding import images_among
 _RUN = re.compile(r"(?:^|/)runs/(?:detect|obb|segment|pose|classify|track|(?:train|val)/exp\d*)/")
 
 
-def _is_of_a_run(path: Path) -> bool:
-    return bool(_RUN.search(path.as_posix()))
+def _run_files(files: Sequence[Path], root: Path) -> set[Path]:
+    """A run of another name is known by its ``labels`` folder, with no ``images`` beside it."""
+    inside = {it: path for it in files if "runs" in (path := it.relative_to(root)).parts}
+    runs = {it.parent.parent for it in inside if it.parent.name == "labels"}
+    runs = {it for it in runs if len(inside) < len(files) and not (it / "images").exists()}
+    return {
+        file
+        for file, path in inside.items()
+        if _RUN.search(path.as_posix()) or not runs.isdisjoint(file.parents[:2])
+    }
 
 
 def _key(stem: str) -> str:
@@ -35,8 +43,9 @@ def _as_uploaded(stem: str) -> str:
 class Inventory:
     def __init__(self, root: Path) -> None:
         files = visible_files(root)
-        self.root, self.files = root, [it for it in files if not _is_of_a_run(it.relative_to(root))]
-        self.run_files = sorted({*files} - {*self.files})
+        of_runs = _run_files(files, root)
+        self.root, self.files = root, [each for each in files if each not in of_runs]
+        self.run_files = sorted(of_runs)
         """What Ultralytics has left under ``runs/``: predictions, and pictures of them."""
         self.folders = functools.cache(self._folders)
         self.split_of_folder = functools.cache(self._split_of_folder)
@@ -84,7 +93,9 @@ class Inventory:
         *folders, last = PureWindowsPath(name).parts or [""]
         stems = dict.fromkeys((without_image_suffix(last), last))
         stem = next((each for each in stems if _key(each) in self._by_stem), None)
-        return None if stem is None else self._nearest(stem, last, folders, source, split)
+        if stem is None:
+            return self._twins.get(composed(name))
+        return self._nearest(stem, last, folders, source, split)
 
     def image_uploaded(self, name: str, source: Path, split: str) -> Path | None:
         """The image whose name a tool on the web changed to this one."""

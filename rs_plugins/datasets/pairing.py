@@ -171,7 +171,12 @@ class LabelPairing:
                 rank = _DECLARED_RANK + expected.index(as_text)
             ranks[path], best[image.parent] = rank, min(rank, best.get(image.parent, rank))
         beaten = {path for path, image in image_of.items() if ranks[path] > best[image.parent]}
-        for folder in {path.parent for path in beaten if ranks[path] < NO_LABEL_FOLDER}:
+        suffixes = {path.suffix.lower() for path in ranks.keys() - beaten}
+        # Files beside the images may be mere notes, unless they are of the winners' type.
+        rivals = (
+            it for it in beaten if ranks[it] < NO_LABEL_FOLDER or it.suffix.lower() in suffixes
+        )
+        for folder in {path.parent for path in rivals}:
             self.findings.leave_out("Other sets of labels for the same images", folder)
         return [path for path in ranks if path not in beaten]
 
@@ -199,6 +204,8 @@ class LabelPairing:
             raise self._missing(_stem(path), path)
         if kind is layers.FORMAT:
             pairs = self._layer_pairs(layers.read_layers(source), image, split)
+        elif kind in (csv_labels.BOXES, csv_labels.POINTS):
+            pairs = self._table_pairs(kind, source, image, split)
         else:
             pairs = (
                 pair
@@ -219,6 +226,31 @@ class LabelPairing:
             "Add the image or remove its labels."
         )
 
+    def _table_pairs(
+        self, kind: LabelFormat, source: LabelFile, beside: Path | None, split: str
+    ) -> Iterator[Pair]:
+        """A CSV file's coordinates may be pixels, or else those of a map."""
+        entries = list(table.read(kind, source))
+        images = [
+            self._image_named(it, source.path, split) if it.image else beside for it in entries
+        ]
+        placed = {
+            row: csv_labels.Placed(entry.labels, self._frame(it).displayed_size, self._place(it))
+            for row, (entry, it) in enumerate(zip(entries, images, strict=True))
+            if it
+        }
+        # A table that names no image can only belong to images by lying on them.
+        is_loose = not placed and [it.image for it in entries] == [None]
+        is_on_map = csv_labels.is_on_map(source, list(placed.values())) or (
+            is_loose and len(entries[0].labels.objects) and any(map(self._place, self._images))
+        )
+        for row, (entry, image) in enumerate(zip(entries, images, strict=True)):
+            if is_on_map and (image or entry.image is None or not self._images):
+                layer = csv_labels.map_layer(source, entry.labels, placed.get(row))
+                yield from self._layer_pairs([layer], image, split)
+            else:
+                yield from self._record_pairs(entry, kind, source, beside, split)
+
     def _record_pairs(
         self,
         entry: ImageRecord,
@@ -234,17 +266,6 @@ class LabelPairing:
             if not one_file_per_image:
                 name = without_image_suffix(PureWindowsPath(entry.image).name)
         labels = entry.labels
-        if (
-            kind in (csv_labels.BOXES, csv_labels.POINTS)
-            and (image or entry.image is None)
-            and self._images
-        ):
-            size, place = (
-                (self._frame(image).displayed_size, self._place(image)) if image else (None, None)
-            )
-            if layer := csv_labels.map_layer(source, labels, size, place):
-                yield from self._layer_pairs([layer], image, split)
-                return
         if (
             image
             and (kind.applies_exif_rotation or entry.size)

@@ -17,14 +17,29 @@ _TABLES, _NEIGHBOURS = 24, 3
 _MIN_SHIFTED_CORRELATION, _MAX_SHIFT = 0.5, 40
 
 
+def _clear_of_padding(grey: np.ndarray) -> np.ndarray:
+    """The pixels away from flat bars and collars, whose edges would make any two images alike."""
+    from scipy import ndimage
+
+    is_flat = ndimage.morphological_gradient(grey, 3) <= 0.002 * np.ptp(grey)
+    rim = np.pad(np.zeros((SIDE - 2, SIDE - 2), bool), 1, constant_values=True)
+    if not (is_flat & rim).any():
+        return ~np.zeros_like(rim)
+    is_clear = ~ndimage.maximum_filter(ndimage.binary_propagation(is_flat & rim, mask=is_flat), 15)
+    # If little is left, the flat part was the ground itself, such as a calm sea.
+    return is_clear | (is_clear.mean() < 0.15)
+
+
 def texture_of(grey: np.ndarray) -> np.ndarray:
     """The thumbnail of a ``SIDE`` by ``SIDE`` image: a difference of Gaussians, in bytes."""
     from scipy.ndimage import gaussian_filter
 
     grey = grey.astype(np.float64)
-    detail = gaussian_filter(grey, 1.0) - gaussian_filter(grey, 2.5)
+    is_clear = _clear_of_padding(grey)
+    detail = (gaussian_filter(grey, 1.0) - gaussian_filter(grey, 2.5)) * is_clear
     # Large values are squashed, or one bright ship would make two seas alike.
-    scale = np.median(np.abs(detail)) + 0.05 * np.abs(detail).mean() + 1e-6 * np.abs(grey).max()
+    sizes = np.abs(detail[is_clear])
+    scale = np.median(sizes) + 0.05 * sizes.mean() + 1e-6 * np.abs(grey).max()
     return np.rint(127 * np.tanh(detail / (scale or 1))).astype(np.int8)
 
 

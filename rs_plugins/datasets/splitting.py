@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import logging
+import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -23,11 +25,17 @@ from rs_plugins.imagery.georeference import LONGITUDE_LATITUDE
 VAL_SHARE = 0.2
 # Groups are added to `val` until it has the first share of the images, and not past the second.
 _MIN_VAL_SHARE, _MAX_VAL_SHARE = 0.08, 0.4
+# The limit where nothing else would give a `val` at all.
+_LAST_RESORT_SHARE = 0.7
 # Images that are only likely to be related stay in training if less than this would be left.
 _MIN_TRAIN_SHARE = 0.25
 # A training image that a held-out one overlaps by less than this loses only that part.
 _MAX_HIDDEN_SHARE = 0.25
 _RECORD_VERSION = 1
+_ADJACENT = (
+    "The score is of ground next to that which was trained on, and will be lower elsewhere. Label "
+    "images of other ground to learn the model's true worth."
+)
 
 Scenes = Sequence[LabelledImage]
 
@@ -68,10 +76,12 @@ def with_validation(dataset: Dataset) -> Dataset:
     is_val = _whole_groups(scenes, related.groups(with_neighbours=True), _earlier(dataset, scenes))
     if is_val is None:
         is_val, how = _one_end(related), "from one end, since nearly all are related or adjacent"
+        dataset = replace(dataset, caveats=[_ADJACENT])
     if is_val is None:
         raise InputError(
             f"{dataset.root} has no val/, and too few scenes to set one aside with every class "
-            "still in training. Add a scene, or make train/ and val/ folders yourself."
+            "still in training. Tiles and Roboflow's copies of one name count as one scene. Add a "
+            "scene, or make train/ and val/ folders yourself."
         )
     train, val = (
         [scenes[row] for row in np.flatnonzero(each).tolist()] for each in (~is_val, is_val)
@@ -122,8 +132,8 @@ def _whole_groups(scenes: Scenes, groups: np.ndarray, earlier: np.ndarray) -> np
     for rows in _members(groups.tolist()):
         if earlier[rows].max() > 0:
             # A new image joins its group, unless it links that to the training images.
-            least = int(earlier[rows].min() < 0)
-            chosen.add([row for row in rows if earlier[row] >= least], 1)
+            links_sides = earlier[rows].min() < 0
+            chosen.add([row for row in rows if earlier[row] > 0] if links_sides else rows, 1)
         elif not earlier[rows].any():
             name = min(source_of(scenes[row]) for row in rows).encode(errors="replace")
             draws.append((int.from_bytes(hashlib.sha256(name).digest()[:8], "big") / 2**64, rows))
@@ -134,7 +144,7 @@ def _whole_groups(scenes: Scenes, groups: np.ndarray, earlier: np.ndarray) -> np
     # Of two videos, or two images, one must still be set aside.
     for _, rows in sorted(draws, key=lambda each: (len(each[1]), each[0])):
         if not (chosen.reaches(_MIN_VAL_SHARE / 2) or chosen.is_val[rows[0]]):
-            chosen.add(rows, 0.7)
+            chosen.add(rows, _LAST_RESORT_SHARE)
     return chosen.is_val if has_earlier or chosen.reaches(_MIN_VAL_SHARE / 2) else None
 
 
@@ -149,7 +159,7 @@ def _one_end(related: RelatedImages) -> np.ndarray | None:
     chosen = _Selection(scenes)
     for rows in sorted(_members(list(map(source_of, scenes))), key=lambda it: order[it[0]])[::-1]:
         if not chosen.reaches(VAL_SHARE):
-            chosen.add(rows, 0.7)
+            chosen.add(rows, _LAST_RESORT_SHARE)
     return chosen.is_val if chosen.has_objects else None
 
 
@@ -157,25 +167,39 @@ def _record_path(dataset: Dataset) -> Path:
     return user_data_folder() / "splits" / f"{digest(_RECORD_VERSION, dataset.root.resolve())}.json"
 
 
-def _earlier(dataset: Dataset, scenes: Scenes) -> np.ndarray:
+def _recorded(dataset: Dataset) -> dict[str, int]:
     path = _record_path(dataset)
-    sides = json.loads(path.read_text()) if path.is_file() else {}
+    return json.loads(path.read_text()) if os.access(path, os.R_OK) else {}
+
+
+def _earlier(dataset: Dataset, scenes: Scenes) -> np.ndarray:
+    sides = _recorded(dataset)
     return np.array([sides.get(dataset.key_of(each), 0) for each in scenes])
 
 
 def remember_split(dataset: Dataset) -> None:
     """Record a split that we made, so that images added later can never move an earlier one."""
-    if dataset.is_split_by_us:
-        sides, path = dict(train=-1, val=1), _record_path(dataset)
-        record = {dataset.key_of(it): sides[name] for name in sides for it in dataset.splits[name]}
+    if not dataset.is_split_by_us:
+        return
+    sides, path = dict(train=-1, val=1), _record_path(dataset)
+    record = {dataset.key_of(it): sides[name] for name in sides for it in dataset.splits[name]}
+    try:
         with staged(path.parent) as scratch:
-            (scratch / path.name).write_text(json.dumps(record))
+            (scratch / path.name).write_text(json.dumps(_recorded(dataset) | record))
+    except (OSError, InputError):
+        logging.getLogger(__name__).warning(
+            f"The split cannot be recorded in {path.parent}, so images added later may change it. "
+            "Set XDG_DATA_HOME to a folder that can be written."
+        )
 
 
-def without_leaks(dataset: Dataset, findings: Findings, trainval: bool = False) -> Dataset:
+def without_leaks(
+    dataset: Dataset, findings: Findings, trainval: bool = False, keep: bool = False
+) -> Dataset:
     """Remove from ``train`` what overlaps ``test`` or, unless ``trainval``, ``val``.
 
-    The dataset must have ``train``, ``val`` and ``infos``. Its ``caveats`` say what had to stay.
+    The dataset must have ``train``, ``val`` and ``infos``. Its ``caveats`` say what had to stay,
+    which with ``keep`` is everything but exact copies.
     """
     train, val = dataset.splits["train"], dataset.splits["val"]
     in_val = {dataset.key_of(each) for each in val}
@@ -188,31 +212,39 @@ def without_leaks(dataset: Dataset, findings: Findings, trainval: bool = False) 
             findings.leave_out("Images in a val that holds all of train", "val", len(val))
             others = {name: part for name, part in dataset.splits.items() if name != "val"}
             dataset = with_validation(replace(dataset, splits=others))
-        dataset = _train_without(dataset, "val", dataset.splits["val"], findings)
+        dataset = _train_without(dataset, "val", dataset.splits["val"], findings, keep)
     # Test images that merely repeat val are skipped, or `trainval` would lose val again.
     test = [each for each in dataset.splits.get("test", ()) if dataset.key_of(each) not in in_val]
-    dataset = _train_without(dataset, "test", test, findings) if test else dataset
+    dataset = _train_without(dataset, "test", test, findings, keep) if test else dataset
     learnt = set(map(class_key, classes_of(dataset.splits["train"])))
     for name in classes_of(dataset.splits["val"]):
         findings.note("Classes in val that train lacks", name, class_key(name) not in learnt)
     return dataset
 
 
-def _train_without(dataset: Dataset, split: str, held_out: Scenes, findings: Findings) -> Dataset:
+def _train_without(
+    dataset: Dataset, split: str, held_out: Scenes, findings: Findings, keep: bool
+) -> Dataset:
     train, caveats = list(dataset.splits["train"]), list(dataset.caveats)
     related = RelatedImages([*train, *held_out], dataset.infos)
     kept, others = np.split(related.rows, [len(train)])
     counts = np.array([len(each.labels.objects) for each in train])
     for relation in Relation:
         pairs = related.pairs(relation, kept, others)
-        parts = _overlapped_parts(related, pairs) if relation is Relation.FOOTPRINT else {}
+        parts = _overlapped_parts(related, pairs, others) if relation is Relation.FOOTPRINT else {}
         leaks = {row: related.scenes[other] for row, other in pairs.T.tolist() if row not in parts}
         left = np.setdiff1d(kept, list(leaks))
-        is_likely = relation in (Relation.PIXELS, Relation.SERIES)
-        if leaks and counts[left].sum() <= is_likely * _MIN_TRAIN_SHARE * counts.sum():
+        is_certain = relation not in (Relation.PIXELS, Relation.SERIES)
+        is_asked = keep and relation is not Relation.COPY
+        if is_asked:
+            leaks, parts = {row: related.scenes[other] for row, other in pairs.T.tolist()}, {}
+        least = 0 if is_certain else _MIN_TRAIN_SHARE * counts.sum()
+        if leaks and (is_asked or counts[left].sum() <= least):
             row, other = next(iter(leaks.items()))
+            cause = "keep_related is set" if is_asked else f"the data allows no independent {split}"
+            caveats = [each for each in caveats if each != _ADJACENT]
             caveats.append(
-                f"The score is optimistic, since the data allows no independent {split}: "
+                f"The score is optimistic, since {cause}: "
                 f"{len(leaks)} training images {relation.value} {split}, such as {train[row].name} "
                 f"with {other.name}. Label images of other ground to learn the model's true worth."
             )
@@ -229,12 +261,17 @@ def _train_without(dataset: Dataset, split: str, held_out: Scenes, findings: Fin
     return replace(dataset, splits=splits, caveats=caveats)
 
 
-def _overlapped_parts(related: RelatedImages, pairs: np.ndarray) -> dict[int, shapely.Geometry]:
+def _overlapped_parts(
+    related: RelatedImages, pairs: np.ndarray, held_out: np.ndarray
+) -> dict[int, shapely.Geometry]:
     """For each image of which only a small part is overlapped, that part in its pixels."""
-    parts = {}
+    parts, outlines = {}, dict(zip(*related.ground_of(held_out), strict=True))
     for columns in _members(pairs[0].tolist()):
         row = int(pairs[0, columns[0]])
-        info, outline = related.infos[row], shapely.union_all(related.footprints[pairs[1, columns]])
+        info, outline = (
+            related.infos[row],
+            shapely.union_all([outlines[it] for it in pairs[1, columns]]),
+        )
         assert info and info.place
         part = shapely.transform(outline, partial(info.place.pixels_of, crs=LONGITUDE_LATITUDE))
         whole = shapely.box(0, 0, *info.size)

@@ -1,6 +1,7 @@
 """Copying an image so that the copy does not depend on the original's folder."""
 
 import shutil
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -35,7 +36,9 @@ def _as_geotiff(image: Path, copy: Path, part: Callable[[int, int], Any] | None)
         open_raster(image) as raster,
         open_file(image, with_side_files=True) as metadata,
         reading(copy),
+        warnings.catch_warnings(),
     ):
+        warnings.simplefilter("ignore", rasterio.errors.NotGeoreferencedWarning)
         width, height, bands = raster.width, raster.height, range(1, metadata.count + 1)
         shape = part and part(width, height)
         about = dict(crs=metadata.crs, transform=metadata.transform, nodata=metadata.nodata)

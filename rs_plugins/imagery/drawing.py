@@ -51,7 +51,7 @@ def draw_objects(
         thickness = round(zoom * (5 if objects.are_points else 1))
         cv2.polylines(picture, outlines, True, colour, thickness, cv2.LINE_AA, _SUBPIXEL_BITS)
         legend.append(LegendEntry(classes[label], len(outlines), colour))
-    if scores and len(objects) <= _MOST_CAPTIONS:
+    if scores and len(objects) <= _MOST_CAPTIONS and not objects.are_points:
         picture = with_captions(picture, objects, [f"{each:.2f}" for each in objects.scores])
     return with_legend(picture, legend, resolution)
 

@@ -168,6 +168,7 @@ def _page(
     title, model, thresholds = heading
     listed = ", ".join(f"{name} {value:.3g}" for name, value in thresholds.items())
     totals = ", ".join(f"{count} {kind.replace('_', ' ')}" for kind, count in review.totals.items())
+    by_size = f"<h2>By size</h2>{_table(review.by_size())}" if review.has_sizes else ""
     return f"""<!doctype html>
 <html lang="en"><meta charset="utf-8">
 <meta http-equiv="Content-Security-Policy"
@@ -179,7 +180,7 @@ def _page(
 Its score thresholds are: {escape(listed)}.</p>
 <p>In {len(sources)} images: {totals}. {escape(" ".join(review.remarks))}</p><p>{_MEANINGS}</p>
 <h2>By class</h2>{_table(review.by_class())}
-<h2>By size</h2>{_table(review.by_size())}
+{by_size}
 <h2>Confusion matrix</h2>{_matrix(review)}
 <h2>Likely label mistakes first</h2>
 <p>These are {min(len(rows), PICTURES)} of the {len(rows)} disagreements, and {TABLE} has them all.

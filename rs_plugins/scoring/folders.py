@@ -11,7 +11,13 @@ from rs_plugins.datasets.reading import read_dataset
 from rs_plugins.errors import InputError
 from rs_plugins.files.findings import Findings
 from rs_plugins.formats.labels.dota import tile_of
-from rs_plugins.formats.labels.record import LabelledImage, class_key, classes_of
+from rs_plugins.formats.labels.record import (
+    LabelKind,
+    LabelledImage,
+    class_key,
+    classes_of,
+    label_kind,
+)
 from rs_plugins.formats.results.detections import Detections, task_files
 from rs_plugins.formats.results.table import has_leaderboard_files, read_folder
 from rs_plugins.geometry.objects import Objects
@@ -71,6 +77,11 @@ def score_folder(
         (scene.labels.within(by_image.get(scene.name, nothing)), scene.objects(classes))
         for scene in scenes
     ]
+    if (are_points := label_kind(scenes) is LabelKind.POINTS) or found.objects.are_points:
+        raise InputError(
+            f"{labels if are_points else detections} holds points, which have no overlap to score. "
+            "`rs-plugins test MODEL --data DIR` scores a model on them by distance."
+        )
     report = (rescore := partial(score, classes=found.classes, protocol=rules))(images)
     if not with_thresholds:
         return report

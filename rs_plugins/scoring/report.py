@@ -148,10 +148,12 @@ class Report:
     @property
     def notes(self) -> list[str]:
         """The lines that follow the table."""
-        return [*self.remarks] + [
-            f"{name} has {count} detections but no labels to find, and is not in the mean."
-            for name, count in self.unlabelled.items()
-        ]
+        counts = self.unlabelled
+        if self.tally:
+            counts = {it: int(self.tally.found[:, self.classes.index(it)].sum()) for it in counts}
+        listed = ", ".join(f"{name} {count}" for name, count in counts.items() if count)
+        note = f"Detections of classes with no labels to find, which are not in the mean: {listed}."
+        return [*self.remarks, *[note] * bool(listed)]
 
     def table(self) -> list[list[str]]:
         points = self.operating_points

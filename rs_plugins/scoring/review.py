@@ -35,6 +35,8 @@ class Review:
     """From 0 to 1: how likely it is that the label, and not the model, is wrong."""
     remarks: Sequence[str] = ()
     """Sentences on what the model has already seen of these images."""
+    has_sizes: bool = True
+    """False where points were matched, whose squares only show how far a match may lie."""
 
     @property
     def totals(self) -> dict[str, int]:

@@ -85,6 +85,8 @@ def with_intervals(report: AnyReport, groups: np.ndarray) -> AnyReport:
         factor = stdtrit(count - 1, 0.975) * np.sqrt(count / (count - 1))
         for name, value in _figures(report, np.ones(len(groups), int)).items():
             margin = factor * np.nanstd([each[name] for each in samples])
+            # Resampling a set with no mistakes shows none, though 3 in N may be wrong unseen.
+            margin = margin if is_count else max(margin, 3 / objects * (value in (0, 1)))
             low, high = np.clip([value - margin, value + margin], 0, np.inf if is_count else 1)
             intervals[name] = round(float(low), 4), round(float(high), 4)
         listed = ", ".join(

@@ -73,7 +73,7 @@ def test_datumaro_reads_coco(data):
     items = datumaro.Dataset.import_from(str(converted(data, "coco")), "coco_instances")
     shapes = [it for item in items for it in item.annotations if isinstance(it, datumaro.Polygon)]
     assert len(shapes) == 10
-    assert_is_first(shapes[0].points)
+    assert_is_first(next(each for each in shapes if each.label == 0).points)
 
 
 def test_labelme(data):

@@ -7,7 +7,7 @@ import rasterio
 from PIL import Image
 
 from rs_plugins.datasets import similarity
-from rs_plugins.datasets.groups import RelatedImages
+from rs_plugins.datasets.groups import RelatedImages, Relation
 from rs_plugins.datasets.inspection import inspected
 from rs_plugins.datasets.reading import read_dataset
 from rs_plugins.datasets.splitting import remember_split, with_validation, without_leaks
@@ -107,7 +107,7 @@ def test_chips_of_one_orthophoto_are_cut_at_one_end(tmp_path):
         )
     dataset, train, val = split(tmp_path)
     # The last two are 6 and 3, and 9 overlaps the first of them.
-    assert (val, train, dataset.caveats) == (set("63"), set("0741852"), ())
+    assert (val, train) == (set("63"), set("0741852")) and "ground next to" in dataset.caveats[0]
 
 
 def test_sites_are_set_aside_whole(tmp_path):
@@ -161,3 +161,57 @@ def test_near_duplicates_are_found_with_few_comparisons(monkeypatch):
     index = similarity.NearDuplicates(list(map(similarity.texture_of, images)), [(1, 1)] * 1600)
     pairs = index.pairs(np.arange(1500, 1600), np.arange(1500))
     assert pairs.tolist() == [list(range(1500, 1600)), list(range(100))] and sum(compared) < 200
+
+
+@pytest.mark.parametrize("name", ["tile_{row}_{column}", "tile_{number}", "{hashed}"])
+def test_no_tile_of_a_plain_grid_overlaps_val(tmp_path, name):
+    whole, places = ground(0, 560, 560), {}
+    for number, (row, column) in enumerate(np.ndindex(6, 6)):
+        stem = name.format(row=row, column=column, number=number, hashed=number * 7919 % 101)
+        places[stem] = row, column
+        save(tmp_path / f"{stem}.png", whole[80 * row :, 80 * column :][:160, :160])
+    assert len(groups_in(tmp_path)) == 1
+    dataset, train, val = split(tmp_path)
+    steps = {np.abs(np.subtract(places[a], places[b])).sum() for a in train for b in val}
+    assert min(steps) > 1 or "optimistic" in dataset.caveats[-1]
+
+
+def test_cropped_padded_and_turned_parts_are_left_out(tmp_path):
+    first = ground(0, 400, 300)
+    turn = cv2.getRotationMatrix2D((100, 200), 15, 1.2)
+    copies = dict(
+        crop=first[22:-22, 30:-30],
+        half=first[:, :200],
+        letterbox=np.pad(first, [(50, 50), (0, 0), (0, 0)]),
+        turned=cv2.warpAffine(first, turn, (400, 300)),
+    )
+    save(tmp_path / "val/a.jpg", first)
+    for name, pixels in (copies | {it: ground(ord(it), 400, 300) for it in "xyz"}).items():
+        save(tmp_path / f"train/{name}.jpg", pixels)
+    assert split(tmp_path)[1] == set("xyz")
+    kept = without_leaks(read(tmp_path), Findings(), keep=True)
+    assert len(kept.splits["train"]) == 7 and "4 training images show" in kept.caveats[0]
+
+
+def test_black_bars_relate_nothing(tmp_path):
+    for seed in range(12):
+        dull = ground(seed, 160, 100) // 16 + 120
+        save(tmp_path / f"{seed}.png", np.pad(dull, [(30, 30), (0, 0), (0, 0)]))
+    assert len(groups_in(tmp_path)) == 12
+
+
+def test_passes_over_one_site_are_not_all_compared(tmp_path):
+    for seed in range(60):
+        save(tmp_path / f"{seed}.tif", ground(seed), (seed / 10, seed / 20))
+    dataset = read(tmp_path)
+    related = RelatedImages(dataset.scenes, dataset.infos)
+    assert related.pairs(Relation.FOOTPRINT, related.rows, related.rows).shape[1] <= 5 * 60
+    assert len(set(related.groups())) == 1
+
+
+def test_a_home_that_cannot_be_written_stops_nothing(tmp_path, monkeypatch, caplog):
+    for seed in range(6):
+        save(tmp_path / f"data/{seed}.png", ground(seed))
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data/0.png"))
+    remember_split(split(tmp_path / "data")[0])
+    assert "cannot be recorded" in caplog.text

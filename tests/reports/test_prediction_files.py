@@ -134,7 +134,7 @@ def test_x_anylabeling_gets_boxes_that_it_can_turn(tmp_path):
     ("card", "file", "gsd", "measures"),
     [
         ({}, "x.tif", None, [15, 5, 120]),
-        ({}, "x.tif", 1, [30, 10, 120]),
+        ({}, "x.tif", 1, [15, 5, 120]),
         ({}, "x.png", 2, [60, 20, None]),
         (dict(upright=True), "x.tif", None, [None] * 3),
         (dict(kind="points"), "x.tif", None, [None] * 3),

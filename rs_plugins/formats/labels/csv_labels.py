@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import shapely
@@ -14,6 +14,7 @@ from rs_plugins.files.text import FormatError, coordinates, empty_file, number
 from rs_plugins.formats.labels.label_file import ImageRecord, LabelFile, LabelFormat, declared_size
 from rs_plugins.formats.labels.layers import Layer
 from rs_plugins.formats.labels.record import (
+    AREA_CLASSES,
     DEFAULT_CLASS,
     LabelBuilder,
     Labels,
@@ -176,48 +177,75 @@ def _read(source: LabelFile) -> Iterator[ImageRecord]:
         yield ImageRecord(shapes.labels(), name, sizes.get(name))
 
 
-def map_layer(
-    source: LabelFile, labels: Labels, size: Sequence[int] | None, place: Georeference | None
-) -> Layer | None:
-    """A table's shapes as a layer, if they are in degrees or map units and not in pixels.
+class Placed(NamedTuple):
+    """A table's shapes for one image, with that image's size and georeferencing."""
 
-    A GIS calls such columns X and Y too, so where they fall on their image decides. ``size`` and
-    ``place`` are that image's, if the table names one.
+    labels: Labels
+    size: Sequence[int]
+    place: Georeference | None
+
+    def holds(self, points: np.ndarray) -> bool:
+        """Whether any of these pixel positions is on the image, or just off its edge."""
+        return bool((np.abs(points / self.size - 0.5) <= 0.55).all(axis=1).any())
+
+    def map_system(self) -> str | None:
+        """The coordinate system that puts the shapes on the image, if pixels are in doubt."""
+        objects, place = self.labels.objects, self.place
+        if not place or (self.holds(objects.centres) and _spread([self.labels]) >= 1):
+            return None
+        systems = filter(None, [_degrees_if_possible(self.labels), place.crs])
+        return next(
+            (it for it in systems if self.holds(place.pixels_of(objects.centres, it))), None
+        )
+
+
+def _spread(parts: Sequence[Labels]) -> float:
+    return np.ptp(np.vstack([it.objects.points.reshape(-1, 2) for it in parts]), axis=0).max()
+
+
+def _degrees_if_possible(labels: Labels) -> str | None:
+    return LONGITUDE_LATITUDE if np.abs(labels.objects.quads).max(initial=0) <= 360 else None
+
+
+def is_on_map(source: LabelFile, images: Sequence[Placed]) -> bool:
+    """Whether a table is in degrees or map units, and not in pixels.
+
+    A GIS calls such columns X and Y too, so where they fall on the table's images decides.
     """
+    if (header := _header(source)) and header.shape in (_DEGREES, _MAP_UNITS):
+        return True
+    if not (images := [each for each in images if len(each.labels.objects)]):
+        return False
+    if all(each.map_system() for each in images):
+        return True
+    is_one_spot = 0 < _spread([each.labels for each in images]) < 1
+    if is_one_spot or not any(each.holds(each.labels.objects.centres) for each in images):
+        raise InputError(
+            f"{source.path}: as pixels, its coordinates lie all on one spot or all outside the "
+            "image. Degrees or map units need a georeferenced image that they fall on, with "
+            "the longitude as x."
+        )
+    return False
+
+
+def map_layer(source: LabelFile, labels: Labels, image: Placed | None) -> Layer:
+    """The shapes of a table that ``is_on_map``."""
     objects, header = labels.objects, _header(source)
-    if not len(objects):
-        return None
-    crs = LONGITUDE_LATITUDE if np.abs(objects.quads).max() <= 360 else None
     if header and header.shape in (_DEGREES, _MAP_UNITS):
         crs = LONGITUDE_LATITUDE if header.shape == _DEGREES else None
-    elif size:
-
-        def on_image(points: np.ndarray) -> bool:
-            return bool(((points >= 0) & (points <= size)).all(axis=1).any())
-
-        spread = np.ptp(objects.points.reshape(-1, 2), axis=0).max()
-        is_in_pixels = on_image(objects.centres) and not 0 < spread < 1
-        systems = (
-            [each for each in (crs, place.crs) if each]
-            if place and (spread < 1 or not is_in_pixels)
-            else []
-        )
-        crs = next(
-            (it for it in systems if place and on_image(place.pixels_of(objects.centres, it))), None
-        )
-        if crs is None and is_in_pixels:
-            return None
-        if crs is None:
-            raise InputError(
-                f"{source.path}: as pixels, its coordinates lie all on one spot or all outside the "
-                "image. Degrees or map units need a georeferenced image that they fall on, with "
-                "the longitude as x."
-            )
+    else:
+        crs = image.map_system() if image and len(objects) else _degrees_if_possible(labels)
     shapes = (
         shapely.points(objects.centres) if objects.are_points else shapely.polygons(objects.points)
     )
-    fields: dict[str, Any] = {"class": labels.names, "difficult": objects.difficult.tolist()}
-    return Layer(source.path, source.path.stem, shapes, fields, crs)
+    names, flags = labels.names, objects.difficult.tolist()
+    if labels.area:
+        shapes, names, flags = (
+            np.append(shapes, labels.area),
+            [*names, AREA_CLASSES[0]],
+            [*flags, 0],
+        )
+    return Layer(source.path, source.path.stem, shapes, {"class": names, "difficult": flags}, crs)
 
 
 def _has_boxes(source: LabelFile) -> bool:

@@ -48,7 +48,7 @@ def _read(source: LabelFile) -> Iterator[ImageRecord]:
     for image in source.xml.iterfind("image"):
         source.where, shapes = f"image {image.get('name', '')[:80]}", LabelBuilder()
         for shape in image:
-            if shape.tag != "tag" and not _add(shapes, shape):
+            if not _add(shapes, shape):
                 source.findings.leave_out(f"Shapes of the kind {shape.tag[:20]}", source.path)
         size = declared_size(image.get("width"), image.get("height"))
         yield ImageRecord(shapes.labels(), image.attrib["name"], size, image.get("subset", ""))

@@ -63,6 +63,8 @@ def _add(shapes: LabelBuilder, name: str, value: dict[str, Any], size: tuple[flo
 
 
 def _read(source: LabelFile) -> Iterator[ImageRecord]:
+    if source.lists("annotation_id", "annotator"):
+        raise FormatError("it is Label Studio's JSON-MIN, which lacks things. Export it as JSON")
     for task in source.numbered("task", source.json):
         address = _image_of(task["data"])
         image = re.sub(r"^.*upload/\d+/[0-9a-f]{8}-", "", address)
@@ -105,7 +107,9 @@ def _read(source: LabelFile) -> Iterator[ImageRecord]:
 FORMAT = LabelFormat(
     "Label Studio",
     (".json",),
-    lambda source: source.lists("data", "annotations"),
+    lambda source: (
+        source.lists("data", "annotations") or source.lists("annotation_id", "annotator")
+    ),
     _read,
     one_file_per_image=False,
 )

@@ -6,6 +6,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import shapely
+
 from rs_plugins.files.text import FormatError, coordinates, excerpt
 from rs_plugins.formats.labels import masks
 from rs_plugins.formats.labels.label_file import (
@@ -15,8 +18,15 @@ from rs_plugins.formats.labels.label_file import (
     LabelFormat,
     declared_size,
 )
-from rs_plugins.formats.labels.record import LabelBuilder, class_name, is_flagged
+from rs_plugins.formats.labels.record import (
+    AREA_CLASSES,
+    LabelBuilder,
+    class_key,
+    class_name,
+    is_flagged,
+)
 from rs_plugins.geometry.objects import Objects
+from rs_plugins.geometry.overlap import connected_groups
 from rs_plugins.geometry.shapes import smallest_rectangles
 
 _CORNER_KINDS = "polygon rectangle rotation oriented_rectangle quadrilateral point points".split()
@@ -37,6 +47,16 @@ def _outline_of(shape: dict[str, Any], kind: str) -> list[float] | None:
     return values if kind in _CORNER_KINDS else None
 
 
+def _objects_in(group: list[list[float]]) -> list[list[list[float]]]:
+    """A group's outlines by object. Those that lie further apart than they are long are several."""
+    if len(group) == 1:
+        return [group]
+    hulls = shapely.convex_hull([shapely.multipoints(np.reshape(it, (-1, 2))) for it in group])
+    lengths = 2 * shapely.minimum_bounding_radius(hulls)
+    owners = connected_groups(len(group), *shapely.STRtree(hulls).query(hulls, "dwithin", lengths))
+    return [[group[row] for row in np.flatnonzero(owners == each)] for each in np.unique(owners)]
+
+
 def _read(source: LabelFile) -> Iterator[ImageRecord]:
     content, shapes, objects = source.json, LabelBuilder(), dict[object, tuple[Any, list[Any]]]()
     for row, shape in enumerate(source.numbered("shape", content["shapes"])):
@@ -45,6 +65,8 @@ def _read(source: LabelFile) -> Iterator[ImageRecord]:
             source.findings.leave_out(
                 "Lines and empty shapes, which enclose no object", source.path
             )
+        elif name == "__ignore__":  # LabelMe's own name for a region that is not labelled.
+            shapes.hole(values)
         elif kind == "points":
             objects |= {
                 (row, at): (shape, [values[at : at + 2]]) for at in range(0, len(values), 2)
@@ -52,9 +74,10 @@ def _read(source: LabelFile) -> Iterator[ImageRecord]:
         else:
             # Outlines of one label and group are the visible parts of one object.
             is_part = kind in ("polygon", "mask") and shape.get("group_id") is not None
+            is_part = is_part and class_key(name) not in AREA_CLASSES
             key = (name, str(shape["group_id"])) if is_part else row
             objects.setdefault(key, (shape, []))[1].append(values)
-    for shape, parts in objects.values():
+    for shape, parts in ((it, own) for it, group in objects.values() for own in _objects_in(group)):
         source.where = f"a shape labelled {excerpt(shape['label'])}"
         source.findings.note("Groups of outlines, read as one object", source.path, len(parts) > 1)
         flag = shape.get("difficult") or (shape.get("flags") or {}).get("difficult")

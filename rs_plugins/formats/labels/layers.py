@@ -28,6 +28,7 @@ from rs_plugins.formats.labels.record import (
     class_name,
     is_flagged,
 )
+from rs_plugins.geometry.shapes import smallest_rectangles
 from rs_plugins.imagery.georeference import (
     LONGITUDE_LATITUDE,
     Georeference,
@@ -205,7 +206,7 @@ def _plainly_named(path: Path) -> Iterator[Path]:
         yield link
 
 
-def _encoding_of(link: Path, path: Path) -> str | None:
+def _encoding_of(link: Path, path: Path, findings: Findings) -> str | None:
     """UTF-8 for a shapefile that names no code page. GDAL would guess Latin-1."""
     table = link.with_suffix(".dbf")
     if not table.exists() or link.with_suffix(".cpg").exists():
@@ -218,6 +219,7 @@ def _encoding_of(link: Path, path: Path) -> str | None:
         content[int.from_bytes(content[8:10], "little") :].decode()
     except UnicodeDecodeError:
         if code_page == b"W":
+            findings.note("Shapefiles with no .cpg file, whose text is read as Latin-1", path)
             return None
         raise InputError(
             f"{path} names no encoding, and its text is not UTF-8. Write the encoding's name, such "
@@ -258,7 +260,9 @@ def read_layers(source: LabelFile) -> Iterator[Layer]:
         with _plainly_named(path) as link:
             for name, kind in pyogrio.list_layers(link):
                 if kind is not None:
-                    options = dict(datetime_as_string=True, encoding=_encoding_of(link, path))
+                    options = dict(
+                        datetime_as_string=True, encoding=_encoding_of(link, path, source.findings)
+                    )
                     read = partial(pyogrio.raw.read, link, name, **options)
                     about, _, shapes, columns = read(force_2d=True)
                     fields = {
@@ -287,7 +291,12 @@ def _is_one_object(parts: np.ndarray) -> bool:
     if len(parts) > _MAX_PIECES or (shapely.get_dimensions(parts) < 2).any():
         return False
     gaps = shapely.distance(parts[:, None], parts) + np.diag([np.inf] * len(parts))
-    return bool((gaps.min(axis=1) < _MAX_GAP * np.sqrt(shapely.area(parts))).all())
+    gap = (gaps.min(axis=1) / np.sqrt(shapely.area(parts)).clip(min=1e-9)).max()
+    # Pieces lie end to end. Cars that are parked side by side are wider together than alone.
+    outlines = outlines_of(np.append(parts, shapely.multipolygons(parts)))
+    sides = np.linalg.norm(np.diff(smallest_rectangles(outlines), axis=1), axis=2)
+    *widths, whole = sides.min(axis=1)
+    return bool(gap < 1e-3 or (gap < _MAX_GAP and whole < 1.3 * max(widths)))
 
 
 def _objects(

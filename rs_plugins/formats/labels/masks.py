@@ -12,12 +12,12 @@ _MAX_PIXELS = 1 << 28
 
 
 def outline_of_mask(mask: np.ndarray, left: float = 0, top: float = 0) -> list[float]:
-    """The corners of each row's first and last pixel. It is empty for an empty mask."""
+    """A ring down the rows' left ends and up their right ones. It is empty for an empty mask."""
     rows = np.flatnonzero(mask.any(axis=1))
     ends = mask[rows].argmax(axis=1), mask.shape[1] - mask[rows, ::-1].argmax(axis=1)
-    points = np.vstack([np.column_stack([x, y]) for x in ends for y in (rows, rows + 1)])
-    # Four corners would be taken for a quadrilateral in this order, so they are repeated.
-    return np.add(points if len(rows) > 1 else points.repeat(2, 0), (left, top)).ravel().tolist()
+    edges = np.column_stack([rows, rows + 1]).ravel()
+    down, up = (np.column_stack([x.repeat(2), edges]) for x in ends)
+    return np.add(np.vstack([down, up[::-1]]), (left, top)).ravel().tolist()
 
 
 def outline_of_runs(runs: Sequence[int], length: int, by_columns: bool = False) -> np.ndarray:
@@ -25,14 +25,10 @@ def outline_of_runs(runs: Sequence[int], length: int, by_columns: bool = False) 
 
     ``length`` is that of a row, or of a column. Only the lines that the mask is on are decoded.
     """
-    counts = np.array(runs, np.int64)
-    if (
-        length < 1
-        or (counts < 0).any()
-        or counts[1:-1].sum() + counts[1::2][-1:].sum() > _MAX_PIXELS
-    ):
+    # The background after the mask's last run is not needed.
+    counts = np.array(runs[: len(runs) // 2 * 2], np.int64)
+    if length < 1 or (counts < 0).any() or counts[1:].sum() > _MAX_PIXELS:
         raise FormatError("its mask is not valid run-length encoding")
-    counts = counts[: len(counts) // 2 * 2].copy()
     skipped, counts[:1] = divmod(int(counts[:1].sum()), length)
     flat = np.repeat(np.arange(len(counts)) % 2 == 1, counts)
     mask = np.pad(flat, (0, -len(flat) % length)).reshape(-1, length)

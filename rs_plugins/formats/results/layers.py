@@ -41,7 +41,7 @@ def ground_measures(
 ) -> np.ndarray:
     """``(3, N)``: length, width, and the long axis's bearing from true north, from 0 to 180.
 
-    What cannot be known is not a number. ``resolution`` overrules the scale of ``place``.
+    What cannot be known is not a number. ``place`` measures, or else ``resolution``.
     """
     measures = np.full((3, len(objects)), np.nan)
     points = clockwise_corners(objects.points)
@@ -50,7 +50,7 @@ def ground_measures(
         ends = place.to_degrees(middles)
         axes = [ellipsoid().inv(*ends[:, side].T, *ends[:, side + 2].T) for side in (0, 1)]
         bearings, _, spans = np.swapaxes(axes, 0, 1)
-        measures[:2] = np.sort(spans, axis=0)[::-1] * resolution / place.ground_resolution
+        measures[:2] = np.sort(spans, axis=0)[::-1]
         measures[2] = np.where(spans[0] >= spans[1], bearings[0], bearings[1]).round(2) % 180
     elif resolution:
         spans = np.linalg.norm(middles[:, :2] - middles[:, 2:], axis=2).T

@@ -1,5 +1,6 @@
 """The formats in which detections are written, and reading back those of the leaderboards."""
 
+import logging
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -153,7 +154,10 @@ class YoloFormat(ResultFormat):
 
     def write_image(self, paths: Sequence[Path], image: ImageResult) -> None:
         frame = ExifFrame(image.path)
-        yolo.write(paths[0], frame.to_displayed(image.objects), frame.displayed_size)
+        if cut := yolo.write(paths[0], frame.to_displayed(image.objects), frame.displayed_size):
+            logging.getLogger(__name__).warning(
+                f"{image.name}: boxes that are cut to the image, as YOLO needs: {cut}."
+            )
         paths[1].write_text("".join(f"{each}\n" for each in image.objects.scores.tolist()))
 
     def write_common(self, path: Path, images: Sequence[ImageResult]) -> list[Path]:

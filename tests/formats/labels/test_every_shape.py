@@ -219,3 +219,59 @@ def test_scores_with_decimal_commas(tmp_path):
     write_files(found, {"detections.csv": rows.format("high")})
     with pytest.raises(InputError, match="line 3: the score 'high' is not a number"):
         score_folder(found, tmp_path / "data")
+
+
+def test_a_run_of_any_name_gives_no_labels(tmp_path):
+    files = {"a.txt": "20 10 50 10 50 30 20 30 boat 0", "runs/mine/labels/a.txt": "0 .5 .5 .1 .1"}
+    assert read(tmp_path, IMAGE | files)[0] == [("boat", BOX)]
+
+
+def test_a_labelled_area_may_be_a_mask(tmp_path):
+    mask = '<mask label="labelled area" rle="0, 10000" left="0" top="0" width="100"/>'
+    files = {"a.xml": f'<annotations><image name="a.png">{mask}</image></annotations>'}
+    assert (
+        read(tmp_path, IMAGE | files)[2].scenes[0].labels.area.equals(shapely.box(0, 0, 100, 100))
+    )
+
+
+def test_outlines_of_one_group_that_lie_far_apart_are_two_objects(tmp_path):
+    shapes = [
+        dict(label="car", group_id=1, points=[[x, 10], [x + 10, 10], [x + 10, 15], [x, 15]])
+        for x in (10, 130)
+    ]
+    found = read(tmp_path, IMAGE | {"a.json": dict(shapes=shapes)})[0]
+    assert found == [("car", [10, 10, 20, 15]), ("car", [130, 10, 140, 15])]
+
+
+def test_cars_side_by_side_in_one_feature_are_three(tmp_path):
+    write_geotiff(tmp_path / "a.tif", np.zeros((100, 200, 3), np.uint8))
+    cars = shapely.MultiPolygon([shapely.box(x, 10, x + 18, 55) for x in (10, 35, 60)])
+    feature = dict(geometry=shapely.transform(cars, on_map).__geo_interface__, properties={})
+    assert len(read(tmp_path, {"a.geojson": dict(features=[feature])})[0]) == 3
+
+
+def test_a_table_is_in_pixels_or_degrees_as_a_whole(tmp_path):
+    images = IMAGE | {"b.png": (200, 100)}
+    pixels = {"all.csv": "image,x,y\na.png,20,30\nb.png,215,30\n"}
+    assert len(read(tmp_path / "pixels", images | pixels)[0]) == 2
+    degrees = {"all.csv": "image,x,y\na.png,12.001,48.001\nb.png,12.002,48.003\n"}
+    with pytest.raises(InputError, match="all on one spot"):
+        read(tmp_path / "degrees", images | degrees)
+
+
+def test_a_table_in_map_units_keeps_its_labelled_area(tmp_path):
+    write_geotiff(tmp_path / "a.tif", np.zeros((100, 200, 3), np.uint8))
+    corners = on_map(np.array([[20, 30], [50, 10], [0, 50], [100, 0]])).reshape(2, 4).tolist()
+    rows = (
+        ",".join(map(str, [it, *box]))
+        for it, box in zip(("boat", "labelled area"), corners, strict=True)
+    )
+    found, _, dataset = read(tmp_path, {"a.csv": "\n".join(["class,xmin,ymin,xmax,ymax", *rows])})
+    assert found == [("boat", BOX)] and dataset.scenes[0].labels.area.area == pytest.approx(5000)
+
+
+def test_score_refuses_points(tmp_path):
+    write_files(tmp_path, {"data/a.png": (200, 100), "data/a.csv": "x,y\n20,30\n"})
+    write_files(tmp_path, {"found/all.csv": "image,x,y,score\na,20,30,0.9\n"})
+    with pytest.raises(InputError, match="holds points"):
+        score_folder(tmp_path / "found", tmp_path / "data")

@@ -11,6 +11,7 @@ import numpy as np
 import pyogrio
 import pytest
 import shapely
+from PIL import Image
 from pyproj import Transformer
 
 from rs_plugins.datasets.conversion import convert
@@ -264,7 +265,11 @@ def test_nwpu_in_coco_and_in_yolo(shared, tmp_path):
     convert(shared / "data/nwpu", "yolo-obb", tmp_path, Findings())
     for old, new in zip(read_scenes(shared / "data/nwpu"), read_scenes(tmp_path), strict=True):
         assert (old.name, old.labels.names) == (new.name, new.labels.names)
-        assert np.abs(old.labels.objects.quads - new.labels.objects.quads).max() < 1e-5
+        # A box that reaches well out of its image is cut, as Ultralytics needs.
+        points, size = old.labels.objects.points, Image.open(old.image).size
+        is_cut = (np.abs(points / size - 0.5) > 0.509).any(axis=(1, 2), keepdims=True)
+        expected = np.where(is_cut, points.clip(0, size), points)
+        assert np.abs(expected - new.labels.objects.points).max() < 1e-5
 
 
 def test_a_yaml_file_may_give_absolute_folders(tmp_path, monkeypatch):
