@@ -44,6 +44,7 @@ def test(
     labels: PathLike | None = None,
     split: str | None = None,
     bands: Choice | None = None,
+    zoom: float | None = None,
     device: str | None = None,
     work_dir: PathLike | None = None,
     show_dir: PathLike | None = None,
@@ -62,6 +63,7 @@ def test(
         labels: The file or folder to take labels from.
         split: By default the config's, or else ``val``, ``test`` or all of an unsplit dataset.
         bands: The bands to read, by number from 1 or by name, in place of the model's choice.
+        zoom: Resize the images by this factor, in place of any that the run would find.
         device: ``cpu``, ``cuda`` or ``cuda:N``. By default the GPU, if there is one.
         work_dir: Gets ``test_metrics.json``.
         show_dir: Gets a picture of each image. It lies in ``work_dir``, if that is given.
@@ -73,7 +75,7 @@ def test(
     Returns:
         The score; None in all but the first process of a distributed run.
     """
-    chosen = Options(bands=bands, device=device, launcher=launcher)
+    chosen = Options(bands=bands, zoom=zoom, device=device, launcher=launcher)
     data, labels, scorer = optional_path(data), optional_path(labels), None
     if checkpoint is None:
         if data is None or options or str(config).endswith(".py"):
@@ -104,7 +106,7 @@ def test(
     files += [out / name for name in dota_files.files({})] if out and dota_files else []
     inputs = [*files_of(scenes), *(model.origin.files if model.origin else ())]
     with _writing(filter(None, files), inputs, overwrite, group):
-        evaluation = Evaluation.of(model, scenes, scorer, group, "Testing")
+        evaluation = Evaluation.of(model, scenes, scorer, group, "Testing", is_finished=True)
         if group.rank > 0:
             return None
         report = evaluation.report(_with_infos(dataset, scenes))
@@ -193,7 +195,7 @@ def review(
     group, model = process_group(chosen.launcher), model_for(model, chosen)
     task, files = model.task.as_detector(), [folder / it for it in (PAGE, TABLE, LAYER) if folder]
     with _writing(files, files_of(scenes), chosen.overwrite, group):
-        evaluation = Evaluation.of(model, scenes, group=group, title="Reviewing")
+        evaluation = Evaluation.of(model, scenes, group=group, title="Reviewing", is_finished=True)
         result = replace(
             evaluation.review(), remarks=evaluation.remarks(_with_infos(dataset, scenes))
         )

@@ -17,6 +17,7 @@ from rs_plugins.inference.batches import ProcessGroup, error_naming
 from rs_plugins.inference.journal import FolderJournal
 from rs_plugins.inference.model import Model
 from rs_plugins.inference.options import Options
+from rs_plugins.inference.probing import with_found_scale
 from rs_plugins.inference.sources import SceneSource
 from rs_plugins.inference.sweep import Finish, sweep
 from rs_plugins.tiling.zones import Zones
@@ -89,7 +90,7 @@ class Survey(ExitStack):
                 if need_place or mosaic or self.area:
                     source.placed()
                 # A sheet that the model would refuse alone is refused in a mosaic too.
-                opener.preprocessing.resampling(source.resolution)
+                source.magnification(opener.preprocessing)
                 sources[name] = source
             except InputError as error:
                 self.failures[name] = error_naming(error, path)
@@ -98,7 +99,16 @@ class Survey(ExitStack):
             raise InputError(
                 f"{area.location.path} lies on none of the images. Check its coordinate system."
             )
-        return opener.mosaics(sources) if mosaic and sources else sources
+        sources = opener.mosaics(sources) if mosaic and sources else sources
+        return with_found_scale(self.model, self._within(sources, area), self.group)
+
+    @staticmethod
+    def _within(
+        sources: Mapping[str, SceneSource], zones: Zones | None
+    ) -> Mapping[str, SceneSource]:
+        if not zones:
+            return sources
+        return {name: replace(it, area=zones.on(it.placed())[1]) for name, it in sources.items()}
 
     def claim(self, settings: object, files: Sequence[Path], inputs: Iterable[Location]) -> None:
         """Take the output folder, and refuse to replace files that are not this run's.
@@ -127,14 +137,18 @@ class Survey(ExitStack):
         title: str,
         within: Zones | None = None,
     ) -> dict[str, Result]:
-        if zones := self.area or within:
-            sources = {
-                name: replace(each, area=zones.on(each.placed())[1])
-                for name, each in sources.items()
-            }
+        """``within`` limits a second pass over the same ground to those zones."""
+        if within:
+            sources = self._within(sources, self.area or within)
         journal = FolderJournal(self.workspace.folder) if self.workspace else None
         results, failures = sweep(
-            self.model, sources, finish, journal=journal, group=self.group, title=title
+            self.model,
+            sources,
+            finish,
+            journal=journal,
+            group=self.group,
+            title=title,
+            watched=not within,
         )
         self.failures |= failures
         return results

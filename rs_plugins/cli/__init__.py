@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import io
+import os
 import sys
 from collections.abc import Sequence
 
@@ -58,6 +59,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         with contextlib.redirect_stdout(sys.stderr):
             command.run(args, results)
         return 0
+    except BrokenPipeError:
+        # The reader has seen enough, as `head` has. Nothing more may be flushed to it.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), results.fileno())
+        return 1
     except (RsPluginsError, OSError) as error:
         print(f"rs-plugins: error: {error}", file=sys.stderr)
         return 1

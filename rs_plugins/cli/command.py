@@ -66,6 +66,7 @@ BANDS = option(
     type=band,
     nargs="+",
 )
+ZOOM = option("--zoom", "Z", "resize the images by this factor; default: found", type=float)
 DEVICE = option("--device", "cpu|cuda|cuda:N", "default: the GPU, if any")
 LABELS = path("--labels", "FILE_OR_DIR", "take the labels from here, even corrected predictions")
 OUT = path("--out", "DIR", "the folder to write to", required=True)

@@ -92,7 +92,7 @@ def card_for(config: Config, base: ModelCard) -> ModelCard:
 def with_config(
     content: Mapping[str, Any], path: Path, config: Config
 ) -> tuple[ModelCard, Weights]:
-    """Of any checkpoint of the config's model: ours, MMRotate's or MMDetection's."""
+    """The card and weights of a checkpoint, ours or a stock one, read with its config."""
     card = stored_card(content, path) or ModelCard(_config_classes(config))
     if not card.classes:
         raise InputError(

@@ -12,6 +12,7 @@ import numpy as np
 
 from rs_plugins.errors import InputError
 from rs_plugins.imagery.validity import collar_in
+from rs_plugins.inference.familiarity import statistics_of
 from rs_plugins.inference.sources import SceneSource
 from rs_plugins.tiling.plan import Step, TilePlan
 
@@ -51,6 +52,7 @@ class Tile(NamedTuple):
     valid: np.ndarray | None
     unseen: np.ndarray
     """A coarse mask of the tile's no-data and fill. It is empty if there is none."""
+    statistics: np.ndarray | None
 
 
 class Failure(NamedTuple):
@@ -80,11 +82,11 @@ def _tiles(job: Job, steps: Sequence[Step], estimated: list[object]) -> Iterator
                 grid.windows[window].tolist(), grid.zoom, job.resampling
             )
             is_blank = valid is not None and not valid.any()
-            unseen = _unseen(values, valid)
+            unseen, statistics = _unseen(values, valid), statistics_of(values, valid)
             for step in views:
                 blank += is_blank
                 shown = None if is_blank else grid.views[step.view].of(values)
-                yield Tile(job, step, shown, values.shape, valid, unseen)
+                yield Tile(job, step, shown, values.shape, valid, unseen, statistics)
         if scene.is_estimated:
             estimated.append(job.source.label)
     if blank == sum(len(grid.windows) * len(grid.views) for grid in job.plan.grids):

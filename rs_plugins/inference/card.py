@@ -39,8 +39,13 @@ class ModelCard:
     only_own_classes: bool = False
     """Whether labels of other classes were left out on purpose, and so are not missed objects."""
     train_images: str = ""
-    """With ``val_images``, the ``Dataset.key_of`` each image, between spaces."""
+    """The hashes of the images that it was trained on, with spaces between them."""
     val_images: str = ""
+    """The same, of the images that it was validated on."""
+    caveats: Sequence[str] = ()
+    """Why a score on those images is optimistic, if it is."""
+    profile: Mapping[str, Any] | None = None
+    """What familiar imagery is like. See ``familiarity.py``."""
     upright: bool = False
     """Whether it learnt from horizontal boxes."""
     nested_classes: Sequence[Sequence[str]] = _USUALLY_NESTED
@@ -57,7 +62,7 @@ class ModelCard:
         if self.kind not in KINDS or not all(isinstance(name, str) for name in self.classes):
             raise InputError(f"its kind must be one of {KINDS}, and its classes be text")
         freeze(self, "classes", "imports", "nested_classes", "score_thresholds", "scorer")
-        freeze(self, "density_floors", "density_gains")
+        freeze(self, "density_floors", "density_gains", "profile", "caveats")
 
     @property
     def thresholds(self) -> dict[str, float]:

@@ -2,15 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
+from typing import Any
 
 import numpy as np
 
-from rs_plugins.datasets.dataset import Dataset
+from rs_plugins.datasets.dataset import Dataset, evenly
 from rs_plugins.datasets.groups import RelatedImages
 from rs_plugins.formats.labels.dota import tile_of
 from rs_plugins.formats.labels.record import LabelledImage, classes_of, label_kind, matching_name
+from rs_plugins.geometry.objects import Objects
 from rs_plugins.inference.batches import ProcessGroup
+from rs_plugins.inference.card import ModelCard
+from rs_plugins.inference.familiarity import Doubt, profile_of, statistics_of
 from rs_plugins.inference.model import Model
+from rs_plugins.inference.probing import probes_of, with_found_scale
 from rs_plugins.inference.scorers import BoxScorer, CountScorer, ScoredImage, Scorer
 from rs_plugins.inference.sources import SceneSource
 from rs_plugins.inference.sweep import sweep_all
@@ -20,6 +26,8 @@ from rs_plugins.scoring.report import Report
 from rs_plugins.scoring.review import Review, build_review
 from rs_plugins.scoring.uncertainty import Pairs, cross_fitted, with_intervals, with_tally
 from rs_plugins.tiling.regions import Region
+
+_PROFILED_WINDOWS = 300
 
 
 def labelled_sources(model: Model, scenes: Sequence[LabelledImage]) -> list[SceneSource]:
@@ -53,15 +61,23 @@ class Evaluation:
         scorer: Scorer | None = None,
         group: ProcessGroup = ProcessGroup(),
         title: str = "Validating",
+        is_finished: bool = False,
     ) -> "Evaluation":
-        """By default the scorer is the model's own."""
+        """By default the scorer is the model's own.
+
+        A model that ``is_finished`` finds the scale and notices unfamiliar imagery.
+        """
         task, known, sources = model.task, model.classes, labelled_sources(model, scenes)
         if model.card.only_own_classes:
             scenes = [each.only(known) for each in scenes]
         scorer = task.scorer(label_kind(scenes), scorer)
         task.check_scorer(scorer)
         others = [name for name in classes_of(scenes) if matching_name(known, name) not in known]
-        results = sweep_all(model, sources, task.for_scoring, group=group, title=title)
+        if is_finished:
+            numbered = {str(row): source for row, source in enumerate(sources)}
+            sources = list(with_found_scale(model, numbered, group).values())
+        how: dict[str, Any] = dict(group=group, title=title, watched=is_finished)
+        results = sweep_all(model, sources, task.for_scoring, **how)
         truths = (task.comparable(scene.objects(known + others)) for scene in scenes)
         images = [
             ScoredImage(scene.name, found, truth, source.resolution)
@@ -76,7 +92,7 @@ class Evaluation:
         fitted to the other images here.
         """
         groups = RelatedImages(self.scenes, dataset.infos).groups()
-        remarks = [*dataset.caveats, *self.remarks(dataset)]
+        remarks = list(dict.fromkeys([*dataset.caveats, *self.remarks(dataset)]))
         if isinstance(scorer := self.scorer, CountScorer):
             counts = replace(scorer.score(self.images, self.classes), remarks=remarks)
             return with_intervals(counts, groups)
@@ -115,7 +131,12 @@ class Evaluation:
             remarks.append(
                 f"The score is optimistic: {trained} of these {len(keys)} images were trained on."
             )
-        if fitted and self.task.min_score is None:
+        elif card.score_thresholds and not card.train_images:
+            remarks.append(
+                "This model has no record of its training images. Check that none of them is here."
+            )
+        remarks += card.caveats if fitted else ()
+        if fitted and card.score_thresholds and self.task.min_score is None:
             remarks.append(
                 f"The model's thresholds were fitted to {fitted} of these {len(keys)} images. For "
                 "a precision and a recall that are free of that, see its training's metrics.json."
@@ -129,4 +150,23 @@ class Evaluation:
             matching = scorer.matching(image._replace(found=task.counted(image.found)))
             images[image.name] = matching, scorer.matching(image).found
         thresholds = [task.thresholds.get(name, 1) for name in self.classes]
-        return build_review(images, self.classes, np.array(thresholds))
+        review = build_review(images, self.classes, np.array(thresholds))
+        return replace(review, has_sizes=isinstance(scorer, BoxScorer))
+
+
+def with_profile(
+    model: Model, training: Sequence[LabelledImage], validation: Evaluation
+) -> ModelCard:
+    """The model's card, with what its training images and its validation looked like."""
+    card, statistics = model.card, []
+    scenes = evenly([*training, *validation.scenes], _PROFILED_WINDOWS)
+    for source, probes in groupby(
+        probes_of(labelled_sources(model, scenes), _PROFILED_WINDOWS), lambda it: it.source
+    ):
+        with source.open() as scene:
+            statistics += [
+                statistics_of(*each.pixels(scene, card.preprocessing)) for each in probes
+            ]
+    found = (each.found for each in validation.images if isinstance(each.found, Objects))
+    doubts = [Doubt.of(each, card) for each in found]
+    return replace(card, profile=profile_of(doubts, [it for it in statistics if it is not None]))

@@ -12,7 +12,7 @@ from rs_plugins.inference.sources import SourceOpener
 from rs_plugins.inference.sweep import Runner, sweep_all
 from rs_plugins.inference.tasks import task_of
 from rs_plugins.inference.tasks.base import Task
-from rs_plugins.tiling.preprocessing import Tiling
+from rs_plugins.tiling.preprocessing import MAX_ENLARGEMENT, MAX_REDUCTION, Tiling
 
 LEAST_OVERLAP = 32
 
@@ -29,6 +29,11 @@ class Model:
 
     def __post_init__(self) -> None:
         _ = self.tiling  # Refuses tiles that do not suit the model, before any work is done.
+        if (
+            self.options.zoom is not None
+            and not 1 / MAX_REDUCTION <= self.options.zoom <= MAX_ENLARGEMENT
+        ):
+            raise InputError(f"The zoom must be from 1/{MAX_REDUCTION} to {MAX_ENLARGEMENT}.")
 
     @property
     def classes(self) -> list[str]:
@@ -46,7 +51,9 @@ class Model:
 
     @property
     def opener(self) -> SourceOpener:
-        return SourceOpener(self.card.preprocessing, self.options.bands, self.options.gsd)
+        return SourceOpener(
+            self.card.preprocessing, self.options.bands, self.options.gsd, self.options.zoom
+        )
 
     @property
     def identity(self) -> object:
@@ -85,7 +92,7 @@ class Model:
         Args:
             image: A path, an open rasterio dataset, or an array with its bands first or last.
             **options: Those of :class:`Options` that say how a scene is read and run, such as
-                ``bands``, ``gsd``, ``tta`` and ``scales``.
+                ``bands``, ``gsd``, ``zoom``, ``tta`` and ``scales``.
         """
         if unusable := options.keys() & {"config", "device", "launcher", "overwrite"}:
             raise InputError(f"detect takes no {min(unusable)}. Give it to load_model or predict.")

@@ -17,6 +17,8 @@ class Options:
         min_score: Keep detections from this score up, in place of the model's own thresholds.
         bands: The bands to read, by number from 1 or by name, in place of the model's choice.
         gsd: The ground resolution in metres a pixel, in place of what the images say.
+        zoom: Resize scenes by this factor, in place of any that follows from their resolution or
+            that the run would find. The model's own zoom comes on top.
         tta: Use test-time augmentation: fuse the results of quarter turns, flips and scales.
         scales: The magnifications whose results are fused.
         tile_size: The side of a tile in pixels, in place of the model's.
@@ -30,6 +32,7 @@ class Options:
     min_score: float | None = None
     bands: Choice | None = None
     gsd: float | None = None
+    zoom: float | None = None
     tta: bool = False
     scales: Sequence[float] | None = None
     tile_size: int | None = None

@@ -45,6 +45,8 @@ class SceneSource(ABC):
     place: Georeference | None = None
     resolution: float | None = None
     """In metres a pixel."""
+    zoom: float | None = None
+    """The factor that brings it to the model's scale, in place of what its resolution implies."""
     locations: tuple[Location, ...] = ()
     """The files that it is read from."""
     cover: Region | None = None
@@ -58,6 +60,12 @@ class SceneSource(ABC):
     @property
     def path(self) -> Path | None:
         return self.locations[0].path if len(self.locations) == 1 else None
+
+    def magnification(self, settings: Preprocessing) -> tuple[tuple[float, float], float]:
+        """The zoom across and down, and the part of it that brings the scene to a model's scale."""
+        squaring = self.place.squaring if self.place else (1, 1)
+        resampling = self.zoom or settings.resampling(self.resolution)
+        return settings.zoom_for(self.size, self.resolution, squaring, self.zoom), resampling
 
     def placed(self) -> Georeference:
         """Its georeferencing. If it has none, the error says why."""
@@ -99,11 +107,12 @@ class MosaicSource(SceneSource):
 
 @dataclass(frozen=True)
 class SourceOpener:
-    """Makes sources for one model. ``bands`` and ``gsd`` overrule the model and the images."""
+    """Makes sources for one model. The last three fields overrule the model and the images."""
 
     preprocessing: Preprocessing
     bands: Choice | None = None
     gsd: float | None = None
+    zoom: float | None = None
 
     def _bands(self, raster: Raster) -> list[int]:
         return band_numbers(raster, self.preprocessing.band_choice, self.bands)
@@ -130,7 +139,7 @@ class SourceOpener:
     ) -> dict[str, Any]:
         own = noted or (place.ground_resolution if place else None)
         resolution = own if self.gsd is None else self.gsd
-        return dict(opener=self, size=size, place=place, resolution=resolution)
+        return dict(opener=self, size=size, place=place, resolution=resolution, zoom=self.zoom)
 
     def file(self, path: Path, resolution: float | None = None) -> SceneSource:
         """``resolution`` is the one that its labels state."""
@@ -158,8 +167,9 @@ class SourceOpener:
         """Sources in which sheets that touch are joined. A lone sheet stays as it is."""
         names, sources = list(sheets), {}
         locations = {each.locations[0].path: each.locations[0] for each in sheets.values()}
+        zooms = {each.locations[0].path: each.zoom for each in sheets.values()}
         listed = [Sheet(each.locations[0].path, each.placed()) for each in sheets.values()]
-        trained_on = None if self.gsd else self.preprocessing.resolutions
+        trained_on = None if self.gsd or self.zoom else self.preprocessing.resolutions
         plans: list[MosaicPlan] = []
         for rows in touching_groups([each.place for each in listed]):
             if len(rows) == 1:
@@ -176,6 +186,10 @@ class SourceOpener:
                 cover=Region(plan.footprints[plan.is_own]),
                 plan=plan,
                 **self._fields((plan.place.width, plan.place.height), plan.place),
+            )
+            # The zoom that a run has found for the sheets holds for their mosaic too.
+            sources[name] = replace(
+                sources[name], zoom=zooms[plan.sheets[int(plan.is_own.argmax())].path]
             )
         warn_of_hidden_sheets(plans)
         return sources

@@ -16,6 +16,7 @@ from rs_plugins.files.outputs import digest
 from rs_plugins.imagery.scene import shape_of_mask
 from rs_plugins.inference import batches
 from rs_plugins.inference.batches import Failure, Job, ProcessGroup, Tile
+from rs_plugins.inference.familiarity import Watch
 from rs_plugins.inference.journal import Arrays, Journal
 from rs_plugins.inference.sources import SceneSource
 from rs_plugins.inference.tasks.base import Task
@@ -57,6 +58,7 @@ class Sweep:
     journal: Journal
     group: ProcessGroup
     advance: Advance
+    watch: Watch
     _steps: int = 0
 
     def over(
@@ -81,6 +83,7 @@ class Sweep:
                     if isinstance(joined, TilePlan):
                         wider[job.name] = joined
                         continue
+                    self.watch.add_result(job.source.label, joined)
                     try:
                         results[job.name] = finish(job, joined, partial(self._seen, job))
                     except InputError as error:
@@ -111,9 +114,7 @@ class Sweep:
         return shapes
 
     def _planned(self, name: str, source: SceneSource) -> Job:
-        squaring = source.place.squaring if source.place else (1, 1)
-        settings = self.task.card.preprocessing
-        zoom = settings.zoom_for(source.size, source.resolution, squaring)
+        zoom, resampling = source.magnification(self.task.card.preprocessing)
         where = dict(cover=source.cover, area=source.area)
         aligned = self.task.aligned_tiles
         # Shadows have a direction, so a model may find less in a scene that is stored south up.
@@ -128,7 +129,7 @@ class Sweep:
         plan = min(plans, key=lambda each: each.pixels)
         states = [each.state for each in source.locations]
         key = digest(name, states, zoom, self.tiling)
-        return Job(name, source, plan, key, settings.resampling(source.resolution))
+        return Job(name, source, plan, key, resampling)
 
     def _run(self, jobs: list[Job], failures: dict[str, str]) -> Generator[Job, None, None]:
         """Yield the jobs that this process is to join, once the journal has all their steps."""
@@ -165,6 +166,8 @@ class Sweep:
         pixels = [tile.pixels for tile in tiles if tile.pixels is not None]
         for tile, result in zip(tiles, self._results(pixels) or [None], strict=True):
             entry = self.task.journal_entry(tile, result)
+            if not (tile.step.grid or tile.step.view):
+                self.watch.add_tile(tile.job.source.label, tile.statistics)
             self.journal.record(tile.job.key, tile.step, entry | {_UNSEEN: tile.unseen})
         self.advance(len(tiles))
 
@@ -197,22 +200,28 @@ def sweep(
     journal: Journal | None = None,
     group: ProcessGroup = ProcessGroup(),
     title: str | None = None,
+    watched: bool = False,
 ) -> tuple[dict[str, Result], dict[str, str]]:
     """Plan, run and join each scene. Progress is shown if it has a ``title``.
+
+    A ``watched`` run says so if the imagery is unfamiliar to the model.
 
     Returns:
         What ``finish`` made of each scene's result, and the message of each scene that failed.
     """
     results, failures = dict[str, Any](), dict[str, str]()
     tiling, journal = model.tiling, journal or Journal()
+    watch = Watch(model.card)
     views = views_for(model.options.tta, model.options.scales)
     with progress(title or "", 0, "tiles", shown=bool(title) and group.rank == 0) as advance:
         while left := [name for name in sources if name not in results and name not in failures]:
-            attempt = Sweep(model.task, model.runner, tiling, views, journal, group, advance)
+            attempt = Sweep(model.task, model.runner, tiling, views, journal, group, advance, watch)
             try:
                 attempt.over({name: sources[name] for name in left}, finish, results, failures)
             except MemoryError:
                 tiling = _halved(tiling, group)
+    if watched:
+        watch.warn()
     return {name: results[name] for name in sources if name in results}, failures
 
 

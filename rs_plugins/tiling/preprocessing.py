@@ -86,12 +86,21 @@ class Preprocessing:
         return Radiometry(**self.radiometry) if self.radiometry else None
 
     def zoom_for(
-        self, size: Sequence[int], resolution: float | None, squaring: Sequence[float] = (1, 1)
+        self,
+        size: Sequence[int],
+        resolution: float | None,
+        squaring: Sequence[float] = (1, 1),
+        factor: float | None = None,
     ) -> tuple[float, float]:
-        """The zoom across and down. ``squaring`` makes the scene's pixels square on the ground."""
+        """The zoom across and down. ``squaring`` makes the scene's pixels square on the ground.
+
+        A ``factor`` takes the place of the one that follows from the resolution.
+        """
         across, down = squaring
         width, height = size[0] * across, size[1] * down
-        factor = self.resampling(resolution, RESOLUTION_TOLERANCE if across == down else 1)
+        factor = factor or self.resampling(
+            resolution, RESOLUTION_TOLERANCE if across == down else 1
+        )
         if factor == 1 and self.fit and max(width, height) <= (self.whole_size or self.tile_size):
             if not self.keep_ratio:
                 return self.fit[0] / size[0], self.fit[1] / size[1]

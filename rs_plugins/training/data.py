@@ -75,7 +75,7 @@ def training_data(
     dataset = replace(dataset, splits=splits, whole_scenes=read(roots["val"]).whole_scenes)
     if not shared:
         dataset = inspected(replace(dataset, splits_from="as the config names them"), findings)
-    dataset = without_leaks(dataset, findings, trainval)
+    dataset = without_leaks(dataset, findings, trainval, config.get("keep_related", False))
     if not classes_of(dataset.splits["train"]):
         raise InputError(f"The labels in {dataset.root} hold no objects to learn.")
     return dataset

@@ -20,7 +20,7 @@ _KNOWN_KEYS = (
     *"param_scheduler default_hooks custom_hooks load_from resume env_cfg log_processor".split(),
     *"log_level visualizer default_scope randomness experiment_name custom_imports".split(),
     *"model_wrapper_cfg find_unused_parameters sync_bn compile activation_checkpointing".split(),
-    *"task fit_to_data boosting on_gpu timm_backbone".split(),
+    *"task keep_related fit_to_data boosting on_gpu timm_backbone".split(),
 )
 # The keys of a head's `train_cfg` and `test_cfg`. Heads silently ignore a misspelt one.
 _HEAD_SETTINGS = (

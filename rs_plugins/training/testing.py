@@ -53,7 +53,8 @@ def set_up_test(
     card, weights = with_config(content, checkpoint, config)
     dataset, scenes = testing_data(config, data, labels, split, findings)
     findings.log()
-    if is_boosted(config):
+    if is_boosted(config) and not card.train_images:
+        # Such a card is too old to say so itself, and ORSIm learns one class of a dataset's many.
         card = replace(card, only_own_classes=True)
     group = join_group(options.launcher, dist_settings(config, device))
     metric = METRICS.build(evaluator_of(config, test_phase(config, data)))

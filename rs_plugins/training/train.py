@@ -30,7 +30,7 @@ from rs_plugins.geometry.objects import Objects
 from rs_plugins.imagery.bands import Choice
 from rs_plugins.inference.batches import ProcessGroup
 from rs_plugins.inference.card import ACCELERATE, ModelCard
-from rs_plugins.inference.evaluation import Evaluation, labelled_sources
+from rs_plugins.inference.evaluation import Evaluation, labelled_sources, with_profile
 from rs_plugins.inference.scorers import scorer_as_data
 from rs_plugins.inference.sweep import sweep_all
 from rs_plugins.inference.tasks import task_of
@@ -207,6 +207,7 @@ def _calibrate(
         validation = Evaluation.of(replace(model, card=card), scenes, metric.scorer, group)
     report = metric.report(validation, plan.dataset)
     card = task_of(card).with_thresholds(report)
+    card = with_profile(replace(model, card=card), splits["train"], validation)
     train, val = (
         set(map(plan.dataset.key_of, each)) for each in (splits["train"], validation.scenes)
     )
@@ -214,7 +215,8 @@ def _calibrate(
         card,
         scorer=scorer_as_data(metric.scorer),
         train_images=" ".join(sorted(train.union(card.train_images.split()))),
-        val_images=" ".join(sorted(val)) if card.score_thresholds else "",
+        val_images=" ".join(sorted(val)),
+        caveats=plan.dataset.caveats,
     ), report
 
 

@@ -51,7 +51,8 @@ class Run:
             # The number of steps is unknown, so `PlainViewsHook` never starts in any row.
             config.train_cfg.update(max_iters=10**7, val_interval=10**7)
             config.param_scheduler = None
-        config.randomness.seed = self.seed
+        # Every row, a peer's too, trains on the whole of the official split.
+        config.randomness.seed, config.keep_related = self.seed, True
         return config
 
     def finish(self, threads: int) -> None:

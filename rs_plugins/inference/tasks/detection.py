@@ -51,10 +51,14 @@ class DetectionTask(Task):
         found = tile.job.plan.in_scene(found, tile.step, tile.shape, tile.valid)
         return (found.axis_aligned() if self.card.upright else found).columns
 
+    def _placed(self, objects: Objects, size: Sequence[int]) -> Objects:
+        return objects
+
     def join(self, job: Job, read_entry: ReadEntry) -> Objects | TilePlan:
         objects = seams.join_plan(job.plan, lambda it: Objects(**read_entry(it)), self.card.nms_iou)
+        objects, area = self._placed(objects, job.source.size), job.source.area
         # Rounded as in the output files, so that scoring those gives exactly validation's score.
-        objects, area = objects.at(objects.quads.round(2)), job.source.area
+        objects = objects.at(objects.quads.round(2))
         if area is None:
             return objects
         # An object that reaches out of the area may need windows that lie outside it.
@@ -154,6 +158,12 @@ class PointTask(DetectionTask):
 
     def fitted_to(self, images: Sequence[Objects], kind: LabelKind) -> ModelCard:
         return replace(self._with_length(self.point_side), nested_classes=())
+
+    def _placed(self, objects: Objects, size: Sequence[int]) -> Objects:
+        """A point just off the image is moved onto it, where a label would be."""
+        return objects.at(
+            objects.points + (objects.centres_within(size) - objects.centres)[:, None]
+        )
 
     def shown(self, result: Objects) -> Objects:
         return self.counted(result).as_points()

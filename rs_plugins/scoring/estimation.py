@@ -1,0 +1,114 @@
+"""A total with its interval, from a model's counts and a sample of plots that a person checked.
+
+Plots are drawn by priority sampling (Ohlsson 1998; Duffield et al. 2007), partly in proportion to
+the model's count, as in DISCount (Perez et al. 2024), and partly to their area. The total is a
+regression estimate on both, so a poor model costs little against counting random plots by hand.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+# This share of the draw goes by the model's counts, and the rest by area.
+_BY_COUNT = 0.3
+# With fewer checked plots than this, there is no interval.
+MIN_PLOTS = 5
+
+
+def chances(counts: np.ndarray, areas: np.ndarray) -> np.ndarray:
+    """Each plot's share of the draw. Every class that was found has an equal say in it."""
+    found = counts[:, counts.sum(axis=0) > 0]
+    by_count = (found / found.sum(axis=0)).mean(axis=1) if found.size else areas / areas.sum()
+    return _BY_COUNT * by_count + (1 - _BY_COUNT) * areas / areas.sum()
+
+
+def priorities(chance: np.ndarray, seed: int) -> np.ndarray:
+    """The plots with the lowest of these are a sample, however many of them are taken."""
+    return np.random.default_rng(seed).random(len(chance)) / chance
+
+
+class Estimate(NamedTuple):
+    total: float
+    low: float | None = None
+    high: float | None = None
+
+
+def _usual_size(values: np.ndarray) -> float:
+    """The size of the cluster in which a typical object lies."""
+    return float(np.square(values).sum() / max(np.abs(values).sum(), 1e-9))
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The plots that were drawn, in the order of their priorities."""
+
+    true: np.ndarray
+    """``(plots, classes)``. It is not a number where nobody has checked."""
+    counted: np.ndarray
+    areas: np.ndarray
+    chances: np.ndarray
+    following: np.ndarray
+    """The priority of the plot after each, or infinity after the last on all the ground."""
+    empty_chance: float
+    """The share of the draw of a usual plot in which the model found nothing."""
+
+    @cached_property
+    def _usual_error(self) -> float:
+        return _usual_size(np.nan_to_num(self.true - self.counted))
+
+    def estimate(
+        self, label: int, count: float, area: float, shares: np.ndarray | None = None
+    ) -> Estimate:
+        """Of one class, with a 95% interval.
+
+        Args:
+            count: The model's count on all the ground, or in one zone.
+            area: The area of that ground.
+            shares: For a zone, the share of each plot that lies in it.
+        """
+        from scipy.special import stdtrit
+
+        rows = np.flatnonzero(~np.isnan(self.true[:, label]))
+        shares = np.ones(len(rows)) if shares is None else shares[rows]
+        true, known = (
+            self.true[rows, label],
+            np.column_stack([self.counted[rows, label], self.areas[rows]]),
+        )
+        # Plots after the last checked one count as not drawn, and gaps before it as left at random.
+        threshold, kept = self.following[rows[-1]], len(rows) / (rows[-1] + 1)
+        weights = 1 / (np.minimum(1, self.chances[rows] * threshold) * kept)
+        empty_weight = 1 / (min(1, self.empty_chance * threshold) * kept)
+        spread, seen = weights * (weights - 1), float(true[shares > 0.999].sum())
+        if np.isinf(threshold) and kept == 1 and np.isin(shares.round(3), (0, 1)).all():
+            return Estimate(seen, seen, seen)
+        slopes = _slopes(known, true, spread)
+        total = max(
+            seen, float(slopes @ (count, area) + (shares * weights) @ (true - known @ slopes))
+        )
+        if (inside := np.count_nonzero(shares)) < MIN_PLOTS:
+            return Estimate(total)
+
+        # Each plot's error is that of a fit to the others, which does not flatter a small sample.
+        others = (rows != row for row in rows)
+        fits = np.array([_slopes(known[it], true[it], spread[it]) for it in others])
+        errors = shares * (true - (known * fits).sum(axis=1))
+        variance, factor = float(spread @ errors**2), stdtrit(inside - 1, 0.975)
+        # Errors are often rare and large, so a sample may hold none. As in the interval of Fay and
+        # Feuer (1997), allow for one more of each sign. Other classes show how large it may be.
+        error = max(1, _usual_size(errors), min(self._usual_error, 3 * _usual_size(true) + 3))
+        missed = error * (empty_weight - 1)
+        false = min(count, error * float((weights - 1) @ known[:, 0] / max(known[:, 0].sum(), 1)))
+        low = total - false / 2 - factor * np.sqrt(variance + false**2)
+        high = total + missed + factor * np.sqrt(variance + missed**2)
+        return Estimate(total, max(seen, float(low)), float(high))
+
+
+def _slopes(known: np.ndarray, true: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Objects per counted object and per area. One made-up plot says that the model is right."""
+    from scipy.optimize import nnls
+
+    roots = np.sqrt(weights + 1e-6)
+    prior = roots.mean() * np.sqrt(max(1, known[:, 0].mean()))
+    return nnls(np.vstack([known * roots[:, None], (prior, 0)]), np.append(true * roots, prior))[0]
