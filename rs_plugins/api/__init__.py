@@ -4,6 +4,7 @@ from rs_plugins.api.counting import Counts, count
 from rs_plugins.api.evaluation import review, test
 from rs_plugins.api.loading import export, load_model
 from rs_plugins.api.prediction import Prediction, predict
+from rs_plugins.api.sampling import Estimates, Total, estimate, sample
 from rs_plugins.api.survey import SomeImagesFailed
 from rs_plugins.api.training import train
 from rs_plugins.inference.detected import Detected
@@ -14,16 +15,20 @@ from rs_plugins.scoring.review import Review
 __all__ = [
     "Counts",
     "Detected",
+    "Estimates",
     "Model",
     "Options",
     "Prediction",
     "Review",
     "SomeImagesFailed",
+    "Total",
     "count",
+    "estimate",
     "export",
     "load_model",
     "predict",
     "review",
+    "sample",
     "test",
     "train",
 ]

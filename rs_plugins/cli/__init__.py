@@ -15,7 +15,14 @@ COMMANDS = {
     each.run.__name__: each
     for each in (
         *(training.demo, files.check, training.train, training.test),
-        *(scenes.predict, scenes.count, scenes.review, training.export),
+        *(
+            scenes.predict,
+            scenes.count,
+            scenes.sample,
+            scenes.estimate,
+            scenes.review,
+            training.export,
+        ),
         *(files.merge, files.score, files.submit, files.convert, files.env),
     )
 }

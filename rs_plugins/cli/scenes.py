@@ -3,6 +3,8 @@
 import argparse
 import json
 import os
+import shlex
+import sys
 from collections.abc import Iterator
 from typing import TextIO
 
@@ -56,6 +58,10 @@ _SCENES = (
     path("--area", "FILE", "look only inside these polygons"),
     flag("--mosaic", "take sheets that touch as one scene"),
 )
+_ZONES = (
+    path("--zones", "FILE", "polygons to count in: GeoJSON, GeoPackage or shapefile"),
+    option("--zone-field", "NAME", "the field that names the zones"),
+)
 
 
 def _is_first_process() -> bool:
@@ -85,8 +91,7 @@ def predict(args: argparse.Namespace, results: TextIO) -> None:
 @command(
     "count out/run/model.pth scenes/ --out out/counts --zones districts.gpkg",
     *_SCENES,
-    path("--zones", "FILE", "polygons to count in: GeoJSON, GeoPackage or shapefile"),
-    option("--zone-field", "NAME", "the field that names the zones"),
+    *_ZONES,
     flag("--points", "also write a point for each object"),
     flag("--draw", "also write a heat map of each image"),
     *OPTIONS,
@@ -102,6 +107,43 @@ def count(args: argparse.Namespace, results: TextIO) -> None:
         rows = zip(counts.classes, totals, strict=True)
         print_table([[name, f"{total:.0f}"] for name, total in rows], results)
         print(f"{sum(totals):.0f} objects in {len(counts)} images: {args.out}", file=results)
+
+
+@command(
+    "sample out/run/model.pth scenes/ --out out/sample --plots 30",
+    *_SCENES,
+    option("--plots", "N", "how many to draw; default: 30", type=int, default=30),
+    option("--seed", "N", "decides the draw; default: 0", type=int, default=0),
+    option("--plot-size", "PIXELS", "a plot's side; default: what suits the model", type=int),
+    *_ZONES,
+    *OPTIONS,
+    runs_network=True,
+)
+def sample(args: argparse.Namespace, results: TextIO) -> None:
+    """Count, and draw plots for you to check, from which `estimate` gives a total."""
+    from rs_plugins import api
+
+    plots = api.sample(**arguments_of(args), launcher=launcher_in_use())
+    if _is_first_process():
+        print(
+            f"{len(plots)} plots to check: {args.out}\n"
+            "Look at each in pictures/, and type its count under `true` in plots.csv. Then:\n"
+            f"  rs-plugins estimate {shlex.quote(str(args.out))}",
+            file=results,
+        )
+
+
+@command("estimate out/sample", path("folder", "DIR", "the --out of `sample`"), JSON)
+def estimate(args: argparse.Namespace, results: TextIO) -> None:
+    """Give each class's total with a 95 percent interval, from the plots that you have checked."""
+    from rs_plugins import api
+
+    found = api.estimate(args.folder)
+    if args.json:
+        print(json.dumps(found.as_dict()), file=results)
+    else:
+        print_table([row[not found.by_zone :] for row in found.table()], results)
+    print(*found.remarks, sep="\n", file=sys.stderr if args.json else results)
 
 
 @command(

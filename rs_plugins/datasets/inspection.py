@@ -1,10 +1,12 @@
 """Reading every image of a dataset, to find damaged files and learn what relates the images."""
 
 import hashlib
+import logging
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from importlib.util import find_spec
 
 import numpy as np
 
@@ -55,6 +57,9 @@ def _digest_and_thumbnail(raster: Raster) -> tuple[bytes, np.ndarray]:
 def inspect_images(scenes: Sequence[LabelledImage], findings: Findings) -> ImageInfos:
     """Read every image in full, which reveals damaged files, and note objects that look wrong."""
 
+    # A plain install leaves OpenCV to the user, and `check` and `convert` must run in it.
+    has_opencv = find_spec("cv2") is not None
+
     def info(scene: LabelledImage) -> ImageInfo | None:
         with findings.catching(), open_raster(scene.image_path) as raster:
             place = find_georeference(scene.image_path)
@@ -62,13 +67,20 @@ def inspect_images(scenes: Sequence[LabelledImage], findings: Findings) -> Image
             resolution = resolution or (place.ground_resolution if place else None)
             size = raster.width, raster.height
             (digest, grey), taken = _digest_and_thumbnail(raster), exposure_of(scene.image_path)
-            looks = texture_of(_resized(grey, SIDE, SIDE)), None if place else keypoints_of(grey)
+            looks = (
+                texture_of(_resized(grey, SIDE, SIDE)),
+                keypoints_of(grey) if has_opencv and not place else None,
+            )
             return ImageInfo(size, raster.layout, digest, place, resolution, *looks, taken)
         return None
 
     distinct = list({scene.image: scene for scene in scenes if scene.image}.values())
     pairs = zip(distinct, thread_map(info, distinct), strict=True)
     infos = {scene.image: each for scene, each in pairs if each}
+    if not (has_opencv or all(each.place for each in infos.values())):
+        logging.getLogger(__name__).warning(
+            "Without OpenCV, cropped and turned overlaps between images are not looked for."
+        )
     for scene in scenes:
         _note_odd_objects(scene, infos.get(scene.image), findings)
     return infos

@@ -41,9 +41,11 @@ def keypoints_of(grey: np.ndarray) -> Keypoints:
     low, high = np.percentile(grey[::4, ::4], [1, 99])
     pixels = ((grey - low) / (high - low or 1) * 255).clip(0, 255).astype(np.uint8)
     detector = cv2.ORB.create(_KEYPOINTS, 1.2, 4, _PATCH // 2 + 2, patchSize=_PATCH)
-    found, descriptors = detector.detectAndCompute(pixels, None)
+    found, descriptors = detector.detectAndCompute(pixels, np.ones_like(pixels) * 255)
     points = np.array([each.pt for each in found], np.float32).reshape(-1, 2)
-    return Keypoints(grey.shape[::-1], points, descriptors if found else np.empty((0, 32), np.uint8))
+    return Keypoints(
+        grey.shape[::-1], points, descriptors if found else np.empty((0, 32), np.uint8)
+    )
 
 
 def _votes(descriptors: np.ndarray, owners: np.ndarray, count: int) -> Iterator[np.ndarray]:
@@ -74,7 +76,9 @@ def candidates(images: Sequence[Keypoints]) -> set[tuple[int, int]]:
         return set()
     owners = np.repeat(np.arange(count), [len(each.points) for each in images])
     descriptors = np.concatenate([each.descriptors for each in images])
-    rows, others = np.divmod(np.unique(np.concatenate([*_votes(descriptors, owners, count)])), count)
+    rows, others = np.divmod(
+        np.unique(np.concatenate([*_votes(descriptors, owners, count)])), count
+    )
     keys, votes = np.unique(owners[rows] * count + others, return_counts=True)
     order = np.argsort(-votes, kind="stable")[: (votes >= _MIN_VOTES).sum()]
     chosen, uses = set(), [0] * count
@@ -97,7 +101,9 @@ def share_ground(images: Sequence[Keypoints], textures: Sequence[np.ndarray]) ->
     if len(pairs) < _MIN_INLIERS:
         return False
     ours, theirs = np.transpose(pairs)
-    fit, inliers = cv2.estimateAffinePartial2D(first.points[ours], second.points[theirs], maxIters=300)
+    fit, inliers = cv2.estimateAffinePartial2D(
+        first.points[ours], second.points[theirs], maxIters=300
+    )
     if fit is None or inliers.sum() < _MIN_INLIERS or not 0.3 < np.hypot(*fit[0, :2]) < 3.3:
         return False
 
@@ -109,7 +115,10 @@ def share_ground(images: Sequence[Keypoints], textures: Sequence[np.ndarray]) ->
     matrix = (matrix @ np.linalg.inv(to_texture(first.size)))[:2]
     moved = cv2.warpAffine(textures[0].astype(np.float32), matrix, (SIDE, SIDE))
     is_common = (moved != 0) & (textures[1] != 0)
-    smaller = min(np.count_nonzero(textures[0]) * abs(np.linalg.det(matrix[:, :2])), np.count_nonzero(textures[1]))
+    smaller = min(
+        np.count_nonzero(textures[0]) * abs(np.linalg.det(matrix[:, :2])),
+        np.count_nonzero(textures[1]),
+    )
     a, b = moved[is_common], textures[1][is_common].astype(np.float32)
     agree = a @ b > _MIN_CORRELATION * np.linalg.norm(a) * np.linalg.norm(b)
     return bool(agree and is_common.sum() >= _MIN_OVERLAP * smaller)

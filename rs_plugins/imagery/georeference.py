@@ -80,6 +80,9 @@ class Georeference:
     width: int
     height: int
 
+    def as_data(self) -> dict[str, Any]:
+        return dict(matrix=self.matrix.tolist(), crs=self.crs)
+
     def to_map(self, points: np.ndarray) -> np.ndarray:
         return points @ self.matrix[:, :2].T + self.matrix[:, 2]
 

@@ -5,6 +5,7 @@ the model's count, as in DISCount (Perez et al. 2024), and partly to their area.
 regression estimate on both, so a poor model costs little against counting random plots by hand.
 """
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -22,6 +23,16 @@ def chances(counts: np.ndarray, areas: np.ndarray) -> np.ndarray:
     found = counts[:, counts.sum(axis=0) > 0]
     by_count = (found / found.sum(axis=0)).mean(axis=1) if found.size else areas / areas.sum()
     return _BY_COUNT * by_count + (1 - _BY_COUNT) * areas / areas.sum()
+
+
+def empty_chance(areas: np.ndarray) -> float:
+    """The share of the draw of a usual plot in which the model found nothing."""
+    return float((1 - _BY_COUNT) * np.average(areas, weights=areas) / areas.sum())
+
+
+def plots_to_halve(checked: int, population: int) -> int:
+    """The size of a sample whose interval is half as wide. Variance goes as ``1/n - 1/N``."""
+    return math.ceil(4 / (1 / checked + 3 / population) - 1e-9)
 
 
 def priorities(chance: np.ndarray, seed: int) -> np.ndarray:
@@ -52,7 +63,6 @@ class Sample:
     following: np.ndarray
     """The priority of the plot after each, or infinity after the last on all the ground."""
     empty_chance: float
-    """The share of the draw of a usual plot in which the model found nothing."""
 
     @cached_property
     def _usual_error(self) -> float:

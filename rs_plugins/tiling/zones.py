@@ -121,11 +121,17 @@ def add_density(
     np.add.at(counts, near[owners], piece.density[:, rows[hits], columns[hits]].T * shares[:, None])
 
 
-def areas_seen(zones: Region, seen: np.ndarray, place: Georeference) -> np.ndarray:
-    """The square metres of each zone that lie in the ``seen`` shapes, which do not overlap."""
+def parts_seen(zones: Region, seen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The zones' pieces in the ``seen`` shapes, which do not overlap, and each piece's zone."""
     shapely.prepare(seen)
     parts, owners = shapely.STRtree(zones.shapes).query(seen, "intersects")
     pieces = zones.shapes[owners]
     is_cut = ~shapely.covers(seen[parts], pieces)
     pieces[is_cut] &= seen[parts[is_cut]]
+    return pieces, owners
+
+
+def areas_seen(zones: Region, seen: np.ndarray, place: Georeference) -> np.ndarray:
+    """In square metres."""
+    pieces, owners = parts_seen(zones, seen)
     return np.bincount(owners, ground_areas(pieces, place.to_degrees), len(zones.shapes))

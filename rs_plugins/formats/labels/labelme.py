@@ -104,6 +104,7 @@ def write_predictions(
     objects: Objects,
     classes: Sequence[str],
     rotatable: bool,
+    flags: dict[str, bool] | None = None,
 ) -> None:
     """Write one image's detections. ``image`` is its path, relative to the file's folder.
 
@@ -124,5 +125,5 @@ def write_predictions(
             shape["direction"] = math.atan2(y2 - y1, x2 - x1) % math.tau
         shapes.append(dict(shape, flags={}, score=score))
     about = dict(imagePath=image, imageData=None, imageWidth=size[0], imageHeight=size[1])
-    header = dict(version="5.4.1", generator=GENERATOR, flags={})
+    header = dict(version="5.4.1", generator=GENERATOR, flags=flags or {})
     path.write_text(json.dumps({**header, "shapes": shapes, **about}))

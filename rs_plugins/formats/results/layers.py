@@ -166,13 +166,18 @@ def _column(values: Sequence[Any] | np.ndarray) -> np.ma.MaskedArray:
 
 
 def write_layer(
-    path: Path, name: str, shapes: np.ndarray, fields: Mapping[str, Any], crs: str | None
+    path: Path,
+    name: str,
+    shapes: np.ndarray,
+    fields: Mapping[str, Any],
+    crs: str | None,
+    kind: str | None = None,
 ) -> None:
     """Write a GeoPackage, marked as our output so that it is not taken for labels."""
     import pyogrio  # It loads a GDAL of its own, which most runs do not need.
 
     kinds = set(shapely.get_type_id(shapes).tolist())
-    kind = "Point" if kinds == {0} else "Polygon" if kinds <= {3} else "Unknown"
+    kind = kind or ("Point" if kinds == {0} else "Polygon" if kinds <= {3} else "Unknown")
     # Through memory, since GDAL does not report a full disk, and reads `!` in a path as an archive.
     content, columns = io.BytesIO(), list(map(_column, fields.values()))
     pyogrio.raw.write(
