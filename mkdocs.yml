@@ -34,6 +34,7 @@ nav:
       - reference/images.md
       - reference/training.md
       - reference/predicting.md
+      - reference/sampling.md
       - reference/scoring.md
       - reference/model-files.md
       - reference/ops.md

@@ -1,8 +1,10 @@
 """From a model's count, by way of a few checked plots, to a total with its interval."""
 
 import csv
+import logging
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,6 +18,7 @@ from rs_plugins.files.findings import Findings
 from rs_plugins.files.outputs import Stage, digest, staged
 from rs_plugins.formats.results.layers import as_text
 from rs_plugins.formats.results.samples import RECORD, TABLE, Plot, PlotTable, SampleRecord
+from rs_plugins.imagery.mosaic_plan import touching_groups
 from rs_plugins.inference.model import Model
 from rs_plugins.inference.options import Options
 from rs_plugins.inference.sampling import PlotCounter, drawn_sample
@@ -24,7 +27,6 @@ from rs_plugins.reports import plot_files
 from rs_plugins.scoring.estimation import MIN_PLOTS, Sample, plots_to_halve
 from rs_plugins.tiling.zones import Zones
 
-ESTIMATES = "estimates.csv"
 MAX_PLOTS, MIN_PLOT_SIZE = 2000, 32
 
 
@@ -64,20 +66,28 @@ def sample(
     Raises:
         SomeImagesFailed: No plots are drawn until every image has been counted.
     """
-    if not 1 <= plots <= MAX_PLOTS or seed < 0 or (plot_size or MIN_PLOT_SIZE) < MIN_PLOT_SIZE:
-        raise InputError(
-            f"Ask for 1 to {MAX_PLOTS} plots of {MIN_PLOT_SIZE} pixels or more, and a seed from 0."
-        )
+    if not 1 <= plots <= MAX_PLOTS:
+        raise InputError(f"A sample has from 1 to {MAX_PLOTS} plots, not {plots}.")
+    if plot_size is not None and plot_size < MIN_PLOT_SIZE:
+        raise InputError(f"A plot's size must be {MIN_PLOT_SIZE} pixels or more.")
+    if seed < 0:
+        raise InputError("The seed must not be negative.")
     folder, polygons = as_path(out), None if zones is None else Zones(as_path(zones), zone_field)
     with Survey(model, images, out, area, Options(**options)) as survey:
         model, sources = survey.model, survey.sources(False, mosaic or bool(polygons))
         counter, inputs = PlotCounter(model.task, polygons, plot_size), locations_of(sources)
         settings = digest(list(sources), seed, plot_size, polygons and polygons.names)
+        places = [each.place for each in sources.values() if each.place]
+        if not (mosaic or polygons) and places and max(map(len, touching_groups(places))) > 1:
+            logging.getLogger(__name__).warning(
+                "Some images touch or overlap, and what they share counts in each. Pass --mosaic "
+                "to count each piece of ground once."
+            )
         earlier = None
         if (folder / RECORD).exists() and not model.options.overwrite:
             earlier = SampleRecord.read(folder)
             if earlier.settings != settings or len(earlier.plots) >= plots:
-                raise _taken(folder, earlier)
+                raise _taken(folder, earlier, earlier.settings == settings)
         first = len(earlier.plots) + 1 if earlier else 1
         files = plot_files.files_of_plots(first, plots) + [Path(TABLE), Path(RECORD)] * (first == 1)
         survey.claim(
@@ -93,8 +103,11 @@ def sample(
                 return
             if earlier and not _begins_with(record, earlier):
                 raise _taken(folder, earlier)
-            found = [tallies[each.image].objects_in(each) for each in added]
+            found = [tallies[each.image].objects_in(each.window) for each in added]
             table = PlotTable(folder / TABLE if earlier else None)
+            if not earlier:
+                with suppress(InputError):
+                    plot_files.remove_sample(folder, SampleRecord.read(folder))
             with staged(folder) as scratch:
                 for plot, own in zip(added, found, strict=True):
                     plot_files.write_plot(scratch, plot, sources[plot.image], own, model.classes)
@@ -115,10 +128,11 @@ def _begins_with(record: SampleRecord, earlier: SampleRecord) -> bool:
     )
 
 
-def _taken(folder: Path, earlier: SampleRecord) -> InputError:
+def _taken(folder: Path, earlier: SampleRecord, is_same: bool = False) -> InputError:
+    cause = "already" if is_same else "drawn with another model, images, seed or other option"
     return InputError(
-        f"{folder} holds a sample of {len(earlier.plots)} plots. To add to it, repeat its command "
-        "with more --plots. Otherwise choose another --out, or pass --overwrite to discard it."
+        f"{folder} holds a sample of {len(earlier.plots)} plots, {cause}. To add to it, repeat its "
+        "own command with more --plots. For a new sample, choose another --out."
     )
 
 
@@ -172,15 +186,15 @@ def estimate(folder: PathLike) -> Estimates:
     """
     record, findings = SampleRecord.read(folder := as_path(folder)), Findings()
     plots, classes = record.plots, record.classes
-    true = PlotTable(folder / TABLE).typed(len(plots), classes)
+    true = PlotTable(folder / TABLE).typed(plots, classes)
     corrected = plot_files.corrected_plots(folder, record, findings)
     findings.log()
     for number, objects in corrected.items():
         typed, drawn = true[number - 1], objects.counts(len(classes))
         for label in np.flatnonzero(~np.isnan(typed) & (typed != drawn)).tolist():
             raise InputError(
-                f"{folder / TABLE} gives plot {number} {typed[label]:.0f} of {classes[label]}, and "
-                f"its corrected labels have {drawn[label]}. Mend one, or empty the cell."
+                f"{folder / TABLE} has {typed[label]:.0f} for {classes[label]!r} in plot {number}, "
+                f"whose corrected labels have {drawn[label]}. Mend one, or empty the cell."
             )
         typed[:] = drawn
     if np.isnan(true).all():
@@ -191,9 +205,10 @@ def estimate(folder: PathLike) -> Estimates:
     totals = list(_totals(record, true))
     result = Estimates(totals[: len(classes)], totals[len(classes) :], list(_remarks(record, true)))
     with staged(folder) as scratch:
-        with (scratch / ESTIMATES).open("w", encoding="utf-8", newline="") as file:
+        with (scratch / plot_files.ESTIMATES).open("w", encoding="utf-8", newline="") as file:
             rows = ([it and as_text(it) for it in row] for row in result.table())
             csv.writer(file).writerows(rows)
+        plot_files.remove_training_labels(folder)
         if corrected:
             own, objects_of = [plots[it - 1] for it in corrected], list(corrected.values())
             labels = folder / plot_files.write_training_labels(scratch, own, objects_of, classes)
@@ -234,14 +249,16 @@ def _remarks(record: SampleRecord, true: np.ndarray) -> Iterator[str]:
     if len(left := np.flatnonzero(~wanted.all(axis=1)) + 1):
         listed = ", ".join(map(str, left[:12])) + ", …" * (len(left) > 12)
         yield (
-            f"Plots that are unchecked, for some class or for all, and so left out: {listed}. "
-            "Skipping those that look right, empty or hard biases the total."
+            f"Plots with blank counts, which are left out for those classes: {listed}. "
+            "Skipping those that look right or hard biases the total. Type 0 for an absent class."
         )
-    if wanted.shape[1] < len(record.classes) or done < MIN_PLOTS or record.zones:
+    if wanted.shape[1] < len(record.classes) or done < min(MIN_PLOTS, population) or record.zones:
         yield f"A class or a zone has an interval once {MIN_PLOTS} of its plots are checked."
     if absent := [each.name for each in record.zones if not each.area]:
         yield f"Zones on none of the images: {len(absent)}, such as {absent[0]!r}."
     if MIN_PLOTS <= done < population:
         needed = plots_to_halve(done, population)
-        again = f" Repeat `sample` with --plots {needed}." * (needed > len(true))
+        again = f" Repeat `sample` with --plots {needed}, and no --overwrite." * (
+            needed > len(true)
+        )
         yield f"About {needed - done} more plots would halve the interval.{again}"

@@ -16,7 +16,7 @@ from rs_plugins.inference.batches import ProcessGroup
 from rs_plugins.inference.card import ModelCard
 from rs_plugins.inference.familiarity import Doubt, profile_of, statistics_of
 from rs_plugins.inference.model import Model
-from rs_plugins.inference.probing import probes_of, with_found_scale
+from rs_plugins.inference.probing import favourite_zoom, probes_of, with_found_scale
 from rs_plugins.inference.scorers import BoxScorer, CountScorer, ScoredImage, Scorer
 from rs_plugins.inference.sources import SceneSource
 from rs_plugins.inference.sweep import sweep_all
@@ -169,4 +169,7 @@ def with_profile(
             ]
     found = (each.found for each in validation.images if isinstance(each.found, Objects))
     doubts = [Doubt.of(each, card) for each in found]
-    return replace(card, profile=profile_of(doubts, [it for it in statistics if it is not None]))
+    profile = profile_of(doubts, [it for it in statistics if it is not None])
+    if card.score_thresholds:
+        profile["favourite_zoom"] = favourite_zoom(model, validation.sources)
+    return replace(card, profile=profile)

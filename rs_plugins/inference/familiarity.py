@@ -93,11 +93,9 @@ class Watch:
         self.statistics: dict[object, list[np.ndarray]] = {}
         self.doubts: dict[object, Doubt] = {}
 
-    def add_tile(self, label: object, statistics: np.ndarray | None) -> None:
-        if statistics is not None:
-            self.statistics.setdefault(label, []).append(statistics)
-
-    def add_result(self, label: object, result: object) -> None:
+    def add(self, label: object, result: object, statistics: Iterable[np.ndarray]) -> None:
+        if "low" in self.profile:
+            self.statistics[label] = [each for each in statistics if each.size]
         self.doubts[label] = (
             Doubt.of(result, self.card) if isinstance(result, Objects) else Doubt(0, 0)
         )
@@ -121,6 +119,7 @@ class Watch:
         low, high = np.array(self.profile["low"]), np.array(self.profile["high"])
         # A few training windows show little of the range, and a few tiles may be of anything.
         few = 3 / self.profile["windows"] + math.log(1 + tests) / len(tiles) / 4
+        # The three logarithms vary more than the bands' shares do, and get a wider margin.
         margin = (_RELATIVE_MARGIN + few) * (high - low) + _MARGIN * np.append(
             [5] * 3, [1] * (len(low) - 3)
         )

@@ -2,8 +2,8 @@
 
 import logging
 import math
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
@@ -26,8 +26,8 @@ if TYPE_CHECKING:
 # In the network's pixels.
 PROBE_SIDE = 640
 _PROBES = 16
-# Zooms are tried in steps of half an octave. One is taken if it is between so many steps away.
-_MIN_STEPS, _MAX_STEPS = 1.3, 7
+# Zooms are tried in steps of half an octave. One is used only if it is 1.3 to 6.5 steps from 1.
+_MIN_STEPS, _MAX_STEPS = 1.3, 6.5
 # With no more doubtful detections than this for each counted one, the scale is taken to be right.
 _LITTLE_DOUBT = 0.35
 # Another scale is plainly better if it has so many objects, and so many times the confidence.
@@ -52,7 +52,7 @@ class Probe(NamedTuple):
 
 def probes_of(sources: Sequence[SceneSource], count: int) -> list[Probe]:
     """About so many places, spread over the scenes and over the wanted part of each."""
-    chosen, probes = evenly(sources, count), []
+    chosen, probes = evenly([it for it in sources if not it.area or len(it.area.shapes)], count), []
     for source in chosen:
         windows = tile_windows(
             source.size, Tiling(PROBE_SIDE, 0, 2 * PROBE_SIDE), cover=source.cover
@@ -71,38 +71,55 @@ class _Response(NamedTuple):
     """High where most detections have high scores, and the best of them have very high ones."""
 
 
+Respond = Callable[[int], _Response]
+
+
 def _response(model: "Model", found: Objects, kept: np.ndarray) -> _Response:
     doubt = Doubt.of(found, model.card)
     best = np.sort(kept)[-_BEST_SCORES:].mean() if len(kept) else 0
+    # Fourth powers let a few sure detections outweigh the many weak ones of a wrong scale.
     confidence = best**4 * (kept**4).sum() / (sum(doubt) + _PRIOR_DETECTIONS)
     return _Response(doubt, max(float(confidence), 1e-6))
 
 
-def _best_zoom(respond: Callable[[int], _Response]) -> float | None:
-    """The middle of the confidence's peak. None unless that is plainly at another scale."""
-    own = respond(0)
-    if own.doubt.counted >= _MIN_OBJECTS and own.doubt.ratio <= _LITTLE_DOUBT:
-        return None
+def _peak(respond: Respond) -> float:
+    """The peak of the confidence is wide and uneven on top, so mean shift finds its middle."""
     middle: float = max((0, -2, 2), key=lambda step: respond(step).confidence)
-    # The peak is about an octave wide and uneven on top, so mean shift finds its middle.
-    visited = {0}
+    visited = set()
     while (step := round(middle)) not in visited and abs(step) < _MAX_STEPS:
         visited.add(step)
         near = range(step - 2, step + 3)
         middle = float(np.average(near, weights=[respond(each).confidence for each in near]))
-    best = respond(step)
-    if not _MIN_STEPS <= abs(middle) < _MAX_STEPS - 0.5 or best.doubt.counted < _MIN_OBJECTS:
+    return middle
+
+
+def _best_zoom(respond: Respond) -> float | None:
+    """None unless the confidence plainly peaks at another scale."""
+    own = respond(0)
+    if own.doubt.counted >= _MIN_OBJECTS and own.doubt.ratio <= _LITTLE_DOUBT:
         return None
+    if own.confidence >= max(respond(-2).confidence, respond(2).confidence):
+        return None
+    best = respond(round(middle := _peak(respond)))
+    if not _MIN_STEPS <= abs(middle) < _MAX_STEPS or best.doubt.counted < _MIN_OBJECTS:
+        return None
+    # The fewer the objects, the more the gain may be chance, and the larger it must be.
     needed = _MIN_GAIN * math.exp(1.5 / math.sqrt(best.doubt.counted))
     return float(f"{2 ** (middle / 2):.2g}") if best.confidence > needed * own.confidence else None
 
 
-def _found_zoom(model: "Model", sources: Sequence[SceneSource]) -> float | None:
+@contextmanager
+def _responses(model: "Model", sources: Sequence[SceneSource], zoom: float) -> Iterator[Respond]:
+    """A step of 0 is that ``zoom``."""
     task, settings = model.task.as_detector(), model.card.preprocessing
     probes = probes_of(sources, _PROBES)
     with ExitStack() as files:
         scenes = {id(each.source): each.source for each in probes}
-        opened = {key: files.enter_context(source.open()) for key, source in scenes.items()}
+        opened = {}
+        for key, source in scenes.items():
+            with suppress(InputError):
+                opened[key] = files.enter_context(source.open())
+        probes = [each for each in probes if id(each.source) in opened]
 
         @cache
         def respond(step: int) -> _Response:
@@ -110,12 +127,26 @@ def _found_zoom(model: "Model", sources: Sequence[SceneSource]) -> float | None:
             for probe in probes:
                 # A file that cannot be read is reported by the run itself.
                 with suppress(InputError, MemoryError):
-                    pixels = probe.pixels(opened[id(probe.source)], settings, 2 ** (step / 2))
+                    pixels = probe.pixels(
+                        opened[id(probe.source)], settings, zoom * 2 ** (step / 2)
+                    )
                     found += model.runner([pixels.values])
             kept = Objects.joined([replace(task, min_score=None).counted(each) for each in found])
             return _response(model, Objects.joined(found), kept.scores)
 
-        return _best_zoom(respond)
+        yield respond
+
+
+def favourite_zoom(model: "Model", sources: Sequence[SceneSource]) -> float | None:
+    """The zoom at which a model is most confident on scenes of its own scale, for its profile.
+
+    It need not be 1. A model of trees is surest where the scene is so small that only large crowns
+    show. The search on other scenes allows for that.
+    """
+    with _responses(model, sources, 1) as respond:
+        middle = _peak(respond)
+        is_clear = respond(round(middle)).doubt.counted >= _MIN_OBJECTS
+    return round(2 ** (middle / 2), 2) if is_clear else None
 
 
 def with_found_scale(
@@ -127,15 +158,16 @@ def with_found_scale(
     are judged together, or by resolution where that is known, since one image says too little.
     """
     card, alike, zooms = model.card, dict[int | None, list[str]](), dict[str, float]()
-    # A model with no thresholds is a density's, or a stock one that must run as its config says.
-    if card.score_thresholds and not (model.options.scales or model.options.zoom):
+    if (favourite := model.task.favourite_zoom) and not (
+        model.options.scales or model.options.zoom
+    ):
         for name, source in sources.items():
             if not (source.resolution and card.preprocessing.resolutions):
                 octave = round(math.log2(source.resolution)) if source.resolution else None
                 alike.setdefault(octave, []).append(name)
     for names in alike.values() if group.rank == 0 else ():
-        with suppress(InputError):
-            if zoom := _found_zoom(model, [sources[name] for name in names]):
+        with _responses(model, [sources[name] for name in names], favourite or 1) as respond:
+            if zoom := _best_zoom(respond):
                 zooms |= dict.fromkeys(names, zoom)
                 others = f" and {len(names) - 1} more" * (len(names) > 1)
                 logging.getLogger(__name__).warning(

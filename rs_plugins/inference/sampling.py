@@ -1,7 +1,8 @@
 """A model's counts plot by plot, and the drawing of a sample from them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -34,9 +35,10 @@ class SceneTally(NamedTuple):
     zone_areas: np.ndarray
     objects: Objects
     """A density has none."""
+    centres: np.ndarray
 
-    def objects_in(self, plot: Plot) -> Objects:
-        return self.objects[in_window(self.objects.centres_within(plot.size), plot.window)]
+    def objects_in(self, window: Sequence[int]) -> Objects:
+        return self.objects[in_window(self.centres, window)]
 
 
 @dataclass(frozen=True)
@@ -80,7 +82,9 @@ class PlotCounter:
         is_ground = (areas >= 1) | counts.any(axis=1)
         plots = windows[is_ground], counts[is_ground], areas[is_ground].clip(min=1)
         objects = Objects.of() if found is None else self.task.as_detector().shown(found)
-        return SceneTally(*plots, numbers, in_zones, areas_of(zones), objects)
+        return SceneTally(
+            *plots, numbers, in_zones, areas_of(zones), objects, objects.centres_within(source.size)
+        )
 
 
 def drawn_sample(
@@ -97,21 +101,24 @@ def drawn_sample(
     if not len(owners):
         raise InputError("The images hold no ground to sample: all of it is no-data.")
     parts = list(zip(*tallies.values(), strict=True))
-    windows, counts, areas, numbers, zone_counts, zone_areas = map(np.concatenate, parts[:-1])
+    windows, counts, areas, numbers, zone_counts, zone_areas = map(np.concatenate, parts[:-2])
     chances = estimation.chances(counts, areas)
     order = np.argsort(priorities := estimation.priorities(chances, seed), kind="stable")
     plots, following = [], [*priorities[order[1 : size + 1]].tolist(), None]
+    zones_on = cache(lambda name: zones and zones.on(sources[name].placed()))
     for at, row in enumerate(order[:size].tolist()):
         name, window = names[owners[row]], windows[row]
-        source, found = sources[name], tallies[name].objects
+        source, found = sources[name], tallies[name].objects_in(window)
         outline, place = shapely.box(*window), source.place
         if source.area:
             outline = shapely.union_all(source.area.shapes[source.area.near(window)] & outline)
         shares = []
         if zones:
-            on, region = zones.on(source.placed())
-            within = shapely.area(region.shapes & outline) / max(outline.area, 1e-9)
-            shares = list(zip(on[within > 0].tolist(), within[within > 0].tolist(), strict=True))
+            on, region = zones_on(name)
+            on, shapes = (each[region.near(window)] for each in (on, region.shapes))
+            within = shapely.area(shapes & outline) / max(outline.area, 1e-9)
+            pairs = zip(on.tolist(), within.round(4).tolist(), strict=True)
+            shares = [(zone, share) for zone, share in pairs if share]
         margin = round(_MARGIN * (window[2:] - window[:2]).max()) * np.array([-1, -1, 1, 1])
         centres = found.centres_within(source.size)
         plots.append(
@@ -124,7 +131,7 @@ def drawn_sample(
                 outline=outline.wkt,
                 shown=(window + margin).clip(0, np.tile(source.size, 2)).tolist(),
                 counts=counts[row].tolist(),
-                marks=np.column_stack([found.labels, centres])[in_window(centres, window)].tolist(),
+                marks=np.column_stack([found.labels, centres]).tolist(),
                 area=float(areas[row]),
                 chance=float(chances[row]),
                 following=following[at],

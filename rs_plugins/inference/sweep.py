@@ -2,7 +2,7 @@
 
 import itertools
 import logging
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 import numpy as np
 import shapely
 
+from rs_plugins.datasets.dataset import evenly
 from rs_plugins.errors import InputError
 from rs_plugins.files.outputs import digest
 from rs_plugins.imagery.scene import shape_of_mask
@@ -29,8 +30,10 @@ if TYPE_CHECKING:
     from rs_plugins.inference.model import Model
 
 _SMALLEST_FALLBACK = 256
-# The journal keeps each tile's mask of no-data under this key, beside the arrays of its task.
-_UNSEEN = "unseen"
+# The journal keeps each tile's mask of no-data and its statistics under these keys, beside the
+# arrays of its task.
+_UNSEEN, _STATISTICS = "unseen", "statistics"
+_WATCHED_TILES = 200
 Result = TypeVar("Result")
 Finish = Callable[[Job, Any, Callable[[], np.ndarray]], Result]
 """Takes a scene's job, its joined result, and a function that gives the ground that was seen."""
@@ -83,7 +86,7 @@ class Sweep:
                     if isinstance(joined, TilePlan):
                         wider[job.name] = joined
                         continue
-                    self.watch.add_result(job.source.label, joined)
+                    self.watch.add(job.source.label, joined, self._statistics(job))
                     try:
                         results[job.name] = finish(job, joined, partial(self._seen, job))
                     except InputError as error:
@@ -96,7 +99,12 @@ class Sweep:
             jobs = {name: replace(jobs[name], plan=wider[name]) for name in sorted(wider)}
 
     def _task_entry(self, job: Job, step: Step) -> Arrays:
-        return {key: it for key, it in self.journal.read(job.key, step).items() if key != _UNSEEN}
+        entry = self.journal.read(job.key, step)
+        return {key: it for key, it in entry.items() if key not in (_UNSEEN, _STATISTICS)}
+
+    def _statistics(self, job: Job) -> Iterator[np.ndarray]:
+        for window in evenly(np.flatnonzero(job.plan.grids[0].wanted).tolist(), _WATCHED_TILES):
+            yield self.journal.read(job.key, Step(0, window, 0))[_STATISTICS]
 
     def _seen(self, job: Job) -> np.ndarray:
         """Shapes in the scene's pixels that do not overlap: the ground that the network saw."""
@@ -166,8 +174,9 @@ class Sweep:
         pixels = [tile.pixels for tile in tiles if tile.pixels is not None]
         for tile, result in zip(tiles, self._results(pixels) or [None], strict=True):
             entry = self.task.journal_entry(tile, result)
-            if not (tile.step.grid or tile.step.view):
-                self.watch.add_tile(tile.job.source.label, tile.statistics)
+            entry = entry | {
+                _STATISTICS: np.empty(0) if tile.statistics is None else tile.statistics
+            }
             self.journal.record(tile.job.key, tile.step, entry | {_UNSEEN: tile.unseen})
         self.advance(len(tiles))
 

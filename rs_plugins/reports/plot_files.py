@@ -13,7 +13,7 @@ from rs_plugins.errors import InputError
 from rs_plugins.files.findings import Findings
 from rs_plugins.formats.labels import labelme, table
 from rs_plugins.formats.labels.label_file import LabelFile
-from rs_plugins.formats.labels.layers import labels_on, read_layers
+from rs_plugins.formats.labels.layers import Layer, labels_on, read_layers
 from rs_plugins.formats.labels.record import AREA_CLASSES, Labels, is_flagged, matching_name
 from rs_plugins.formats.results import layers
 from rs_plugins.formats.results.samples import Plot, SampleRecord, plot_name
@@ -29,6 +29,7 @@ from rs_plugins.tiling.plots import in_window
 from rs_plugins.tiling.regions import Region
 
 PICTURES, LABELS, MAPS = "pictures", "labels", "maps"
+ESTIMATES, _CHECKED_MAP, _CHECKED_TABLE = "estimates.csv", "checked.gpkg", "checked.csv"
 _PICTURE_SIDE = 1200
 # A mark that has moved by less than this many pixels has only been saved again.
 _UNMOVED = 0.2
@@ -42,6 +43,19 @@ def files_of_plots(first: int, last: int) -> list[Path]:
         for folder, end in kinds
     )
     return [*own, *_map_files(first)]
+
+
+def remove_sample(folder: Path, record: SampleRecord) -> None:
+    """Its files would otherwise pass for those of the sample that replaces it."""
+    maps = (each for first in record.batches for each in _map_files(first))
+    for name in (*files_of_plots(1, len(record.plots)), *maps, ESTIMATES):
+        (folder / name).unlink(missing_ok=True)
+    remove_training_labels(folder)
+
+
+def remove_training_labels(folder: Path) -> None:
+    for name in (_CHECKED_MAP, _CHECKED_TABLE):
+        (folder / name).unlink(missing_ok=True)
 
 
 def _map_files(first: int) -> tuple[Path, Path]:
@@ -100,7 +114,9 @@ def write_maps(folder: Path, plots: Sequence[Plot], found: Sequence[Objects], ta
         outlines, objects = (folder / each for each in _map_files(plots[0].number))
         shapes, fields, crs = layers.on_map(parts, task.card.classes)
         kind = "Polygon" if isinstance(task, BoxTask) else "Point"
-        layers.write_layer(objects, "objects", shapes, {"class": fields["class"]}, crs, kind)
+        numbers = np.repeat([each.number for each in plots], list(map(len, found)))
+        own = {"class": fields["class"], "plot": numbers}
+        layers.write_layer(objects, "objects", shapes, own, crs, kind)
         about = dict(plot=[each.number for each in plots], checked=[False] * len(plots))
         layers.write_layer(outlines, "plots", _outlines(plots, parts, crs), about, crs)
 
@@ -112,37 +128,78 @@ def _in_label_file(path: Path, plot: Plot, findings: Findings) -> tuple[Labels, 
     return labels, any(map(is_flagged, ticks))
 
 
-def _in_maps(
-    folder: Path, first: int, plots: Sequence[Plot], default: str | None, findings: Findings
-) -> Iterator[tuple[Plot, Path, Labels, bool]]:
-    outlines, objects = (folder / each for each in _map_files(first))
-    if not objects.exists():
-        return
-    ticked = {
-        number
-        for layer in (read_layers(LabelFile(outlines, findings)) if outlines.exists() else ())
-        for number, tick in zip(
-            layer.field("plot") or (), layer.field("checked") or (), strict=False
-        )
-        if is_flagged(tick)
-    }
-    places, drawn = {Path(each.image): each.place for each in plots if each.place}, []
-    for layer in read_layers(LabelFile(objects, findings)):
-        # With one class, nobody types it for each new point.
-        given = layer.field("class") or [None] * len(layer.geometries)
-        layer = replace(layer, fields={"class": [each or default for each in given]})
-        drawn.append(labels_on(layer, places, findings))
+def _objects_layer(path: Path, findings: Findings) -> Layer:
+    given = list(read_layers(LabelFile(path, findings)))
+    own = [each for each in given if each.name == "objects" or len(given) == 1]
+    if not own:
+        raise InputError(f"{path} has no layer `objects`. Give the corrected layer that name.")
+    findings.leave_out("Layers other than `objects`", path, len(given) - 1)
+    return own[0]
+
+
+def _drawn_on_map(
+    path: Path, plots: Sequence[Plot], classes: Sequence[str], findings: Findings
+) -> list[Labels]:
+    """Each plot's features. Where images overlap, a feature stays with the image that gave it."""
+    layer, image_of = _objects_layer(path, findings), {it.number: it.image for it in plots}
+    nothing = [None] * len(layer.geometries)
+    origins = np.array([image_of.get(each) for each in layer.field("plot") or nothing], object)
+    # With one class, nobody types it for each new point.
+    names = [
+        it or (classes[0] if len(classes) == 1 else None) for it in layer.field("class") or nothing
+    ]
+    # A feature's row goes in the place of its score, so that it is known in every image.
+    layer = replace(layer, fields={"class": names, "score": range(len(names))})
+    places = {Path(each.image): place for each in plots if (place := each.place)}
+    on_images, inside = labels_on(layer, places, findings), []
+    images: dict[int, set[str]] = {}
     for plot in plots:
-        own = [each.get(Path(plot.image), Labels.of()) for each in drawn or [{}]]
-        yield plot, objects, Labels.joined(own), plot.number in ticked
+        labels = on_images.get(Path(plot.image), Labels.of())
+        rows, centres = labels.objects.scores.astype(int), labels.objects.centres
+        # Only the image's own detections are moved onto it from beyond its edge.
+        is_own = (origins[rows] == plot.image)[:, None]
+        centres = np.where(is_own, labels.objects.centres_within(plot.size), centres)
+        inside.append(labels.of_rows(holds := _holds(plot, centres)))
+        for row in rows[holds].tolist():
+            images.setdefault(row, set()).add(plot.image)
+    for row, own in images.items():
+        if len(own) > 1 and origins[row] not in own:
+            raise InputError(
+                f"{path}, feature {row + 1}: it lies in plots of {' and '.join(sorted(own))}. Give "
+                "it the number of its plot, in the field `plot`."
+            )
+    owner = {row: origins[row] if len(own) > 1 else min(own) for row, own in images.items()}
+    return [
+        it.of_rows(np.array([owner[int(row)] == plot.image for row in it.objects.scores], bool))
+        for plot, it in zip(plots, inside, strict=True)
+    ]
+
+
+def _in_maps(
+    folder: Path, plots: Sequence[Plot], classes: Sequence[str], findings: Findings
+) -> Iterator[tuple[Plot, Path, Labels, bool]]:
+    """Of the plots that one run of `sample` added."""
+    outlines, objects = (folder / each for each in _map_files(plots[0].number))
+    ticked = set()
+    for layer in read_layers(LabelFile(outlines, findings)) if outlines.exists() else ():
+        pairs = zip(layer.field("plot") or (), layer.field("checked") or (), strict=False)
+        ticked |= {number for number, tick in pairs if is_flagged(tick)}
+    if objects.exists():
+        for plot, labels in zip(
+            plots, _drawn_on_map(objects, plots, classes, findings), strict=True
+        ):
+            yield plot, objects, labels, plot.number in ticked
+
+
+def _holds(plot: Plot, centres: np.ndarray) -> np.ndarray:
+    rows, outline = in_window(centres, plot.window), shapely.from_wkt(plot.outline)
+    if not outline.equals(shapely.box(*plot.window)):
+        rows[rows] = Region(np.array([outline])).holds(centres[rows])
+    return rows
 
 
 def _inside(labels: Labels, plot: Plot, path: Path, classes: Sequence[str]) -> Objects:
-    centres = labels.objects.centres_within(plot.size)
-    rows, outline = in_window(centres, plot.window), shapely.from_wkt(plot.outline)
-    if not outline.equals(shapely.box(*plot.window)):
-        rows &= Region(np.array([outline])).holds(centres)
-    labels = labels.of_rows(rows)
+    labels = labels.of_rows(_holds(plot, labels.objects.centres_within(plot.size)))
     names = [matching_name(classes, each) for each in labels.classes]
     if unknown := set(names) - set(classes):
         raise InputError(
@@ -170,8 +227,7 @@ def corrected_plots(folder: Path, record: SampleRecord, findings: Findings) -> d
         if (path := folder / LABELS / f"{plot.name}.json").exists()
     ]
     for first, end in zip(record.batches, [*record.batches[1:], len(plots) + 1], strict=True):
-        default = classes[0] if len(classes) == 1 else None
-        given += _in_maps(folder, first, plots[first - 1 : end - 1], default, findings)
+        given += _in_maps(folder, plots[first - 1 : end - 1], classes, findings)
     corrected: dict[int, Objects] = {}
     for plot, path, labels, is_ticked in given:
         objects = _inside(labels, plot, path, classes)
@@ -193,9 +249,9 @@ def write_training_labels(
         shapes, fields, crs = layers.on_map(parts, classes)
         names = [*fields["class"], *[AREA_CLASSES[0]] * len(plots)]
         shapes = np.append(shapes, _outlines(plots, parts, crs))
-        layers.write_layer(folder / "checked.gpkg", "checked", shapes, {"class": names}, crs)
-        return "checked.gpkg"
-    with (folder / "checked.csv").open("w", encoding="utf-8", newline="") as file:
+        layers.write_layer(folder / _CHECKED_MAP, "checked", shapes, {"class": names}, crs)
+        return _CHECKED_MAP
+    with (folder / _CHECKED_TABLE).open("w", encoding="utf-8", newline="") as file:
         rows = csv.writer(file)
         rows.writerow(
             ["image", "class", *(f"{axis}{corner}" for corner in "1234" for axis in "xy")]
@@ -205,4 +261,4 @@ def write_training_labels(
             quads = np.vstack([own.quads, upright_quads(np.array([plot.window]))]).round(2).tolist()
             for name, quad in zip(names, quads, strict=True):
                 rows.writerow([layers.as_text(plot.image), layers.as_text(name), *quad])
-    return "checked.csv"
+    return _CHECKED_TABLE

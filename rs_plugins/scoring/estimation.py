@@ -6,7 +6,7 @@ regression estimate on both, so a poor model costs little against counting rando
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
@@ -63,6 +63,7 @@ class Sample:
     following: np.ndarray
     """The priority of the plot after each, or infinity after the last on all the ground."""
     empty_chance: float
+    _fits: dict[int, "_Fit"] = field(default_factory=dict)
 
     @cached_property
     def _usual_error(self) -> float:
@@ -80,39 +81,63 @@ class Sample:
         """
         from scipy.special import stdtrit
 
-        rows = np.flatnonzero(~np.isnan(self.true[:, label]))
+        if label not in self._fits:
+            self._fits[label] = self._fit(label)
+        rows, true, known, weights, empty_weight, slopes, errors = self._fits[label]
         shares = np.ones(len(rows)) if shares is None else shares[rows]
-        true, known = (
-            self.true[rows, label],
-            np.column_stack([self.counted[rows, label], self.areas[rows]]),
-        )
-        # Plots after the last checked one count as not drawn, and gaps before it as left at random.
-        threshold, kept = self.following[rows[-1]], len(rows) / (rows[-1] + 1)
-        weights = 1 / (np.minimum(1, self.chances[rows] * threshold) * kept)
-        empty_weight = 1 / (min(1, self.empty_chance * threshold) * kept)
-        spread, seen = weights * (weights - 1), float(true[shares > 0.999].sum())
-        if np.isinf(threshold) and kept == 1 and np.isin(shares.round(3), (0, 1)).all():
+        seen = float(true[shares > 0.999].sum())
+        if empty_weight == 1 and (weights == 1).all() and np.isin(shares.round(3), (0, 1)).all():
             return Estimate(seen, seen, seen)
-        slopes = _slopes(known, true, spread)
-        total = max(
-            seen, float(slopes @ (count, area) + (shares * weights) @ (true - known @ slopes))
-        )
+        correction = (shares * weights) @ (true - known @ slopes)
+        total = max(seen, float(slopes @ (count, area) + correction))
         if (inside := np.count_nonzero(shares)) < MIN_PLOTS:
             return Estimate(total)
 
-        # Each plot's error is that of a fit to the others, which does not flatter a small sample.
-        others = (rows != row for row in rows)
-        fits = np.array([_slopes(known[it], true[it], spread[it]) for it in others])
-        errors = shares * (true - (known * fits).sum(axis=1))
-        variance, factor = float(spread @ errors**2), stdtrit(inside - 1, 0.975)
+        errors, factor = shares * errors, stdtrit(inside - 1, 0.975)
+        variance = float((weights * (weights - 1)) @ errors**2)
+        # Where a zone's border cuts a plot, the model's mistakes may be on either side of it.
+        variance += float((weights * shares * (1 - shares)) @ (true - known[:, 0]) ** 2)
         # Errors are often rare and large, so a sample may hold none. As in the interval of Fay and
-        # Feuer (1997), allow for one more of each sign. Other classes show how large it may be.
+        # Feuer (1997), allow for one more of each sign, in the total and in its variance. Other
+        # classes show how large it may be, up to a few of this class's usual clusters.
         error = max(1, _usual_size(errors), min(self._usual_error, 3 * _usual_size(true) + 3))
         missed = error * (empty_weight - 1)
-        false = min(count, error * float((weights - 1) @ known[:, 0] / max(known[:, 0].sum(), 1)))
-        low = total - false / 2 - factor * np.sqrt(variance + false**2)
+        false_finds = min(count, error * (weights - 1) @ known[:, 0] / max(known[:, 0].sum(), 1))
+        low = total - false_finds / 2 - factor * np.sqrt(variance + false_finds**2)
         high = total + missed + factor * np.sqrt(variance + missed**2)
         return Estimate(total, max(seen, float(low)), float(high))
+
+    def _fit(self, label: int) -> "_Fit":
+        rows = np.flatnonzero(~np.isnan(self.true[:, label]))
+        true, known = (
+            self.true[rows, label],
+            np.column_stack([self.counted[:, label], self.areas])[rows],
+        )
+        # Plots after the last checked one count as not drawn, and gaps before it as left at random.
+        threshold, checked_share = self.following[rows[-1]], len(rows) / (rows[-1] + 1)
+        weights = 1 / (np.minimum(1, self.chances[rows] * threshold) * checked_share)
+        empty_weight = 1 / (min(1, self.empty_chance * threshold) * checked_share)
+        variance_weights = weights * (weights - 1)
+        # Each plot's error is that of a fit to the others, which does not flatter a small sample.
+        others = (rows != row for row in rows if len(rows) >= MIN_PLOTS)
+        fits = [_slopes(known[it], true[it], variance_weights[it]) for it in others]
+        slopes = _slopes(known, true, variance_weights)
+        errors = true - (known * np.array(fits or [slopes])).sum(axis=1)
+        return _Fit(rows, true, known, weights, empty_weight, slopes, errors)
+
+
+class _Fit(NamedTuple):
+    """One class's regression on its checked plots, which all zones share."""
+
+    rows: np.ndarray
+    true: np.ndarray
+    known: np.ndarray
+    """Each plot's count by the model, and its area."""
+    weights: np.ndarray
+    """How many plots each stands for."""
+    empty_weight: float
+    slopes: np.ndarray
+    errors: np.ndarray
 
 
 def _slopes(known: np.ndarray, true: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -65,7 +65,7 @@ def test_more_plots_keep_what_was_typed_and_all_are_exact(tmp_path):
     assert len(more) == 24 and [it.window for it in more[:8]] == [it.window for it in first]
     assert sum(each.counts[0] for each in more) == FOUND
     partial = api.estimate(tmp_path / "out")
-    assert partial.totals[0].plots == 8 and "left out: 9, 10" in partial.remarks[1]
+    assert partial.totals[0].plots == 8 and "those classes: 9, 10" in partial.remarks[1]
     with (tmp_path / "out/plots.csv").open("a") as file:
         file.writelines(f"{it.number};;;;;;Tree;;{truth_in(it.window)}\n" for it in more[8:])
     assert api.estimate(tmp_path / "out").totals[0][3:] == (*[len(CENTRES)] * 3, 24)
@@ -94,7 +94,7 @@ def test_corrected_labels_count_and_are_training_data(tmp_path):
     assert scene.labels.area.area == 2 * 100 * 100
     assert np.abs(scene.labels.objects.centres[:, None] - CENTRES).sum(2).min(1).max() < 0.1
     (tmp_path / "out/plots.csv").write_text("plot,class,true\n1,tree,99\n")
-    with pytest.raises(InputError, match="gives plot 1 99 of tree"):
+    with pytest.raises(InputError, match=r"has 99 for .tree. in plot 1"):
         api.estimate(tmp_path / "out")
 
 
@@ -137,3 +137,31 @@ def test_a_density_is_sampled_too(tmp_path):
     type_in(tmp_path)
     (tree,) = api.estimate(tmp_path / "out").totals
     assert tree.counted in (37, 38) and tree.low <= len(CENTRES) <= tree.high
+
+
+def test_two_flights_of_one_ground_do_not_check_each_other(tmp_path, caplog):
+    for name in "ab":
+        write_geotiff(tmp_path / f"{name}.tif", PIXELS)
+    api.sample(blob_model(classes=["tree"]), tmp_path, tmp_path / "out", plots=30, plot_size=100)
+    assert "--mosaic" in caplog.text
+    with pytest.raises(InputError, match="No plot has been checked"):
+        api.estimate(tmp_path / "out")
+
+
+def test_a_new_draw_leaves_nothing_of_the_old(tmp_path):
+    drawn(tmp_path)
+    type_in(tmp_path)
+    api.estimate(tmp_path / "out")
+    old = (tmp_path / "out/plots.csv").read_bytes()
+    drawn(tmp_path, plots=2, seed=1, overwrite=True)
+    assert not (tmp_path / "out/estimates.csv").exists() and len(drawn(tmp_path, seed=1)) == 8
+    (tmp_path / "out/plots.csv").write_bytes(old)
+    with pytest.raises(InputError, match="another sample"):
+        api.estimate(tmp_path / "out")
+
+
+def test_a_zone_that_cuts_its_plots_keeps_an_interval(tmp_path):
+    drawn(tmp_path, zones=polygons(tmp_path / "zones.geojson", (0, 0, 250, 400)), plots=99)
+    type_in(tmp_path)
+    (west,) = api.estimate(tmp_path / "out").by_zone
+    assert west.low < truth_in((0, 0, 250, 400)) < west.high

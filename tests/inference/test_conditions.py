@@ -9,6 +9,7 @@ import pytest
 from rs_plugins import api
 from rs_plugins.imagery.drawing import write_png
 from rs_plugins.inference.familiarity import Doubt, profile_of, statistics_of
+from rs_plugins.inference.probing import favourite_zoom
 from tests.layouts import write_geotiff
 from tests.runners import assert_at, bright_blobs, field_of_blobs, model_of
 
@@ -62,3 +63,12 @@ def test_hesitation_is_unfamiliar(tmp_path, caplog):
     write_png(tmp_path / "a.png", PIXELS)
     api.count(model(hesitant, profile=profile()), tmp_path)
     assert "unfamiliar" in caplog.text and "doubts 1.00" in caplog.text
+
+
+def test_a_model_that_likes_another_scale_leaves_its_own_alone(tmp_path, caplog):
+    write_png(path := tmp_path / "a.png", cv2.resize(PIXELS, None, fx=2, fy=2))
+    zoom = favourite_zoom(model(), [model().opener.file(path)])
+    assert zoom == pytest.approx(0.5, rel=0.15)
+    for card in (dict(profile=dict(favourite_zoom=zoom)), dict(kind="points")):
+        api.count(model(**card), tmp_path)
+    assert "another scale" not in caplog.text

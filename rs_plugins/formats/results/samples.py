@@ -131,9 +131,12 @@ class PlotTable:
                     cells = dict(zip(_COLUMNS, (*values, f"{round(count, 1):g}", ""), strict=True))
                     table.writerow(cells.get(each, "") for each in self.header)
 
-    def typed(self, plots: int, classes: Sequence[str]) -> np.ndarray:
+    def typed(self, plots: Sequence[Plot], classes: Sequence[str]) -> np.ndarray:
         """``(plots, classes)`` true counts, which are not a number where none was typed."""
-        counts, spelt = np.full((plots, len(classes)), np.nan), [it.lstrip("'") for it in classes]
+        counts, spelt = (
+            np.full((len(plots), len(classes)), np.nan),
+            [it.lstrip("'") for it in classes],
+        )
         for line, row in self.rows:
             cells, where = dict(zip(self.header, row, strict=False)), f"{self.path}, line {line}"
             if any(row[len(self.header) :]):
@@ -141,8 +144,8 @@ class PlotTable:
             if not (text := cells.get("true")):
                 continue
             plot, name = number(cells.get("plot")), cells.get("class", "").lstrip("'")
-            if plot not in range(1, plots + 1):
-                raise InputError(f"{where}: the plot must be a number from 1 to {plots}.")
+            if plot not in range(1, len(plots) + 1):
+                raise InputError(f"{where}: the plot must be a number from 1 to {len(plots)}.")
             if (name := matching_name(spelt, name)) not in spelt:
                 raise InputError(f"{where}: the model has no class {excerpt(name)}.")
             value = number(text.replace(",", "."))
@@ -150,6 +153,11 @@ class PlotTable:
             if value is None or not 0 <= value < math.inf or value % 1 or text[-4:-3] in (",", "."):
                 raise InputError(f"{where}: {excerpt(text)} is not a count. Type digits alone.")
             cell = int(plot or 0) - 1, spelt.index(name)
+            sides = zip(_COLUMNS[2:6], plots[cell[0]].window, strict=True)
+            if any(cells.get(key) and number(cells[key]) != side for key, side in sides):
+                raise InputError(
+                    f"{where}: its window is not this plot's. Is it of another sample?"
+                )
             if not (np.isnan(counts[cell]) or counts[cell] == value):
                 raise InputError(f"{where}: an earlier line gives this plot another count.")
             counts[cell] = value

@@ -97,6 +97,11 @@ class Task(ABC):
         """The objects that count, if the model gives separate objects."""
         return None
 
+    @property
+    def favourite_zoom(self) -> float | None:
+        """Where its confidence peaks on familiar scenes. Without it, no scale can be found."""
+        return (self.card.profile or {}).get("favourite_zoom")
+
     def as_detector(self) -> "DetectionTask":
         raise InputError(
             "This model gives a density, and no boxes or points. Use `rs-plugins count`, or train "

@@ -131,6 +131,12 @@ class BoxTask(DetectionTask):
         # A horizontal box round a turned bus is as wide as three buses.
         return None if self.card.upright else resolution
 
+    @property
+    def favourite_zoom(self) -> float | None:
+        # Boxes have a size, so a model of an earlier release is taken to like its own scale best.
+        # A stock model has no thresholds, and must run as its config says.
+        return super().favourite_zoom or (1 if self.card.score_thresholds else None)
+
     def comparable(self, truth: Objects) -> Objects:
         return truth.upright() if self.card.upright else truth
 
