@@ -45,6 +45,7 @@ NAMES = {
     "TRANSFORMS": {
         "HideIgnored": "engine.data.transforms",
         "LoadScene": "engine.data.transforms",
+        "RandomAppearance": "engine.data.appearance",
         "PasteObjects": "engine.data.copy_paste",
         "RandomUndersample": "engine.data.transforms",
         "RandomView": "engine.data.transforms",

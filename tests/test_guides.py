@@ -22,7 +22,14 @@ from tests.commands import call
 from tests.layouts import NORTH_UP, UTM, write_files, write_geotiff
 
 GUIDES = Path(__file__).parents[1] / "docs/guides"
-FROM_NOTHING = "--steps", 300, "--cfg-options", "model.backbone.init_cfg=None"
+# With no pretrained weights, the backbone needs the full learning rate.
+FROM_NOTHING = (
+    "--steps",
+    400,
+    "--cfg-options",
+    "model.backbone.init_cfg=None",
+    "optim_wrapper.paramwise_cfg=None",
+)
 
 
 def follow(guide, shortened=list):

@@ -1,6 +1,6 @@
 # The recipe that trains an oriented detector best in minutes: small rotated crops that favour the
-# rarer classes, copy-paste, Muon and an EMA of the weights. Rotation, flips and copy-paste are
-# turned off for the last quarter.
+# rarer classes, copy-paste, Muon and an EMA of the weights. Copy-paste and rotation by any
+# angle are turned off for the last quarter.
 _base_ = "quick.py"
 
 _base_.train_dataloader.dataset.pipeline[1].update(size=160, any_angle_prob=0.5, rarity=0.5)

@@ -120,5 +120,7 @@ def share_ground(images: Sequence[Keypoints], textures: Sequence[np.ndarray]) ->
         np.count_nonzero(textures[1]),
     )
     a, b = moved[is_common], textures[1][is_common].astype(np.float32)
-    agree = a @ b > _MIN_CORRELATION * np.linalg.norm(a) * np.linalg.norm(b)
-    return bool(agree and is_common.sum() >= _MIN_OVERLAP * smaller)
+    overlap = min(1, is_common.sum() / max(smaller, 1))
+    # The less they have in common, the better one straight coast or road can fit another by chance.
+    needed = _MIN_CORRELATION + 0.3 * (1 - overlap)
+    return bool(overlap >= _MIN_OVERLAP and a @ b > needed * np.linalg.norm(a) * np.linalg.norm(b))

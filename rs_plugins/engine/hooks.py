@@ -77,11 +77,11 @@ _MAX_OBJECT_PROB = 0.5
 
 
 class PlainViewsHook(Hook):
-    """Turns off rotation, flipping and copy-paste for the last part of training.
+    """Turns off copy-paste and rotation by any angle for the last part of training.
 
-    This is like YOLOX's last epochs without mosaic. Rotation hides every cue that has a direction:
-    shadows, a radar's side lobes, and labels that lie to one side of their objects. Copy-paste
-    hides where objects belong. The last crops also show background more often.
+    This is like YOLOX's last epochs without mosaic. Rotation blurs a view, and copy-paste hides
+    where objects belong. Quarter turns and flips stay, or the model would learn which way the
+    training objects face. The last crops also show background more often.
 
     Args:
         share: The fraction of the run. Training by epochs rounds it to whole epochs.
@@ -116,7 +116,7 @@ class PlainViewsHook(Hook):
         for holder, key in pipelines_in(loader):
             holder[key] = without_steps(holder[key], "PasteObjects")
         for view in parts_in(loader, "RandomView"):
-            view.update(flip_prob=0, any_angle_prob=0, tilt_prob=0, quarter_turns=False)
+            view.update(any_angle_prob=0, tilt_prob=0)
             view["object_prob"] = min(view.get("object_prob", 0), _MAX_OBJECT_PROB)
         by_rank = runner.cfg.get("randomness", {}).get("diff_rank_seed", False)
         runner.train_loop.dataloader = runner.build_dataloader(loader, runner.seed, by_rank)

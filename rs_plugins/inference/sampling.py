@@ -105,7 +105,7 @@ def drawn_sample(
     chances = estimation.chances(counts, areas)
     order = np.argsort(priorities := estimation.priorities(chances, seed), kind="stable")
     plots, following = [], [*priorities[order[1 : size + 1]].tolist(), None]
-    zones_on = cache(lambda name: zones and zones.on(sources[name].placed()))
+    zones_on = cache(lambda zones, name: zones.on(sources[name].placed()))
     for at, row in enumerate(order[:size].tolist()):
         name, window = names[owners[row]], windows[row]
         source, found = sources[name], tallies[name].objects_in(window)
@@ -114,7 +114,7 @@ def drawn_sample(
             outline = shapely.union_all(source.area.shapes[source.area.near(window)] & outline)
         shares = []
         if zones:
-            on, region = zones_on(name)
+            on, region = zones_on(zones, name)
             on, shapes = (each[region.near(window)] for each in (on, region.shapes))
             within = shapely.area(shapes & outline) / max(outline.area, 1e-9)
             pairs = zip(on.tolist(), within.round(4).tolist(), strict=True)

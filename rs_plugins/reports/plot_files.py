@@ -48,7 +48,7 @@ def files_of_plots(first: int, last: int) -> list[Path]:
 def remove_sample(folder: Path, record: SampleRecord) -> None:
     """Its files would otherwise pass for those of the sample that replaces it."""
     maps = (each for first in record.batches for each in _map_files(first))
-    for name in (*files_of_plots(1, len(record.plots)), *maps, ESTIMATES):
+    for name in (*files_of_plots(1, len(record.plots)), *maps, Path(ESTIMATES)):
         (folder / name).unlink(missing_ok=True)
     remove_training_labels(folder)
 
@@ -143,7 +143,7 @@ def _drawn_on_map(
     """Each plot's features. Where images overlap, a feature stays with the image that gave it."""
     layer, image_of = _objects_layer(path, findings), {it.number: it.image for it in plots}
     nothing = [None] * len(layer.geometries)
-    origins = np.array([image_of.get(each) for each in layer.field("plot") or nothing], object)
+    origins = np.array([image_of.get(each or 0, "") for each in layer.field("plot") or nothing])
     # With one class, nobody types it for each new point.
     names = [
         it or (classes[0] if len(classes) == 1 else None) for it in layer.field("class") or nothing

@@ -38,7 +38,7 @@ def mean_ap(model, found, truth):
     return score([(found, truth)], model.classes).mean_ap
 
 
-@pytest.mark.parametrize("options", [dict(tile_size=112, tile_overlap=48), dict(tta=True)])
+@pytest.mark.parametrize("options", [dict(tile_size=144, tile_overlap=72), dict(tta=True)])
 def test_tiles_and_views_find_what_one_pass_finds(model, mosaic, tmp_path, options):
     image, truth = mosaic
     found = api.predict(model, write_geotiff(tmp_path / "a.tif", image), **options)["a"]

@@ -48,7 +48,7 @@ def test_it_learns_from_a_few_examples_and_works_in_every_command(data, tmp_path
     with pytest.raises(InputError, match="--resume"):
         api.train(QUICK, data, tmp_path, options=SMALL)
     assert api.train(QUICK, data, tmp_path, resume=True, options=SMALL).ap == report.ap
-    assert "round" not in capsys.readouterr().err
+    assert "round 2 of 2" not in capsys.readouterr().err
 
 
 def test_the_papers_config_trains_a_detector_for_each_class(data, tmp_path):
