@@ -32,13 +32,15 @@ FROM_NOTHING = (
 )
 
 
-def follow(guide, shortened=list):
+def follow(guide, shortened=list, check_plots=None):
     """``shortened`` makes a quicker form of a ``train`` command's words."""
     text = "".join(re.findall(r"```sh\n(.*?)```", (GUIDES / guide).read_text(), re.S))
     commands = [shlex.split(line) for line in text.replace("\\\n", "").splitlines()]
     for program, *words in filter(None, commands):
         if program == "rs-plugins":
             words = [Path(word).name if word.startswith("configs/") else word for word in words]
+            if words[0] == "estimate":
+                check_plots(Path(words[1], "plots.csv"))
             assert call(*(shortened(words) if words[0] == "train" else words)) == 0, words
 
 
@@ -131,7 +133,17 @@ def test_a_tree_inventory():
         rows = "".join(f"{x:.0f},{y:.0f}\n" for x, y in objects.centres)
         write_files(Path("trees"), {f"csv/{number}.csv": f"x,y\n{rows}"})
     objects = write_city("city", with_infrared)
-    follow("tree-inventory.md", lambda words: [*words, *FROM_NOTHING])
+
+    def check_plots(path):
+        header, *rows = csv.reader(path.read_text().splitlines())
+        for row in rows:
+            low, high = np.array(row[2:6], int).reshape(2, 2)
+            row[-1] = str(((objects.centres >= low) & (objects.centres < high)).all(axis=1).sum())
+        path.write_text("\n".join(map(",".join, [header, *rows])))
+
+    follow("tree-inventory.md", lambda words: [*words, *FROM_NOTHING], check_plots)
+    (total,) = api.estimate("out/sample").totals
+    assert total.low <= len(objects) <= total.high
     assert json.loads(Path("out/trees/metrics.json").read_text())["F1"] > 0.85
     totals = district_totals("out/inventory/zone_totals.csv")
     assert sum(totals) == pytest.approx(len(objects), rel=0.2)

@@ -23,6 +23,8 @@ _USUAL_PROFILE = dict(doubt=0.7, dispersion=3.0)
 _MAX_DOUBT_GROWTH, _STANDARD_ERRORS = 1.25, 2.0
 # The range of each statistic in training is widened by this share of it, and by this much.
 _RELATIVE_MARGIN, _MARGIN = 0.15, 0.03
+# Even on familiar ground, a model hesitates over an odd small image among many.
+_MIN_DETECTIONS_OF_PART = 200
 _SAMPLED_ROWS = 48
 
 
@@ -102,7 +104,7 @@ class Watch:
 
     def _hesitation(self, labels: Sequence[object], tests: int) -> str | None:
         doubt, usual = Doubt.total(self.doubts[each] for each in labels), self.profile.get("doubt")
-        if not (usual and sum(doubt)):
+        if not usual or sum(doubt) < (_MIN_DETECTIONS_OF_PART if tests > 1 else 1):
             return None
         samples = 1 / sum(doubt) + 1 / self.profile.get("detections", math.inf)
         error = math.sqrt(self.profile["dispersion"] * samples * (1 + usual) ** 2 / usual)

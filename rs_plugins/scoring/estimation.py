@@ -99,8 +99,8 @@ class Sample:
         variance += float((weights * shares * (1 - shares)) @ (true - known[:, 0]) ** 2)
         # Errors are often rare and large, so a sample may hold none. As in the interval of Fay and
         # Feuer (1997), allow for one more of each sign, in the total and in its variance. Other
-        # classes show how large it may be, up to a few of this class's usual clusters.
-        error = max(1, _usual_size(errors), min(self._usual_error, 3 * _usual_size(true) + 3))
+        # classes' errors show how large it may be, and so do this class's clusters.
+        error = max(1, _usual_size(errors), self._usual_error, _usual_size(true) / 4)
         missed = error * (empty_weight - 1)
         false_finds = min(count, error * (weights - 1) @ known[:, 0] / max(known[:, 0].sum(), 1))
         low = total - false_finds / 2 - factor * np.sqrt(variance + false_finds**2)
