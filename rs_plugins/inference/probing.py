@@ -28,10 +28,11 @@ PROBE_SIDE = 640
 _PROBES = 16
 # Zooms are tried in steps of half an octave. One is used only if it is 1.3 to 6.5 steps from 1.
 _MIN_STEPS, _MAX_STEPS = 1.3, 6.5
-# With no more doubtful detections than this for each counted one, the scale is taken to be right.
+# The scale is taken to be right if doubtful detections, for each counted one, are no more than
+# this and than in validation.
 _LITTLE_DOUBT = 0.35
 # Another scale is plainly better if it has so many objects, and so many times the confidence.
-_MIN_OBJECTS, _MIN_GAIN = 8, 1.6
+_MIN_OBJECTS, _MIN_GAIN = 8, 1.4
 _BEST_SCORES, _PRIOR_DETECTIONS = 20, 10
 
 
@@ -93,10 +94,10 @@ def _peak(respond: Respond) -> float:
     return middle
 
 
-def _best_zoom(respond: Respond) -> float | None:
+def _best_zoom(respond: Respond, usual_doubt: float) -> float | None:
     """None unless the confidence plainly peaks at another scale."""
     own = respond(0)
-    if own.doubt.counted >= _MIN_OBJECTS and own.doubt.ratio <= _LITTLE_DOUBT:
+    if own.doubt.counted >= _MIN_OBJECTS and own.doubt.ratio <= min(_LITTLE_DOUBT, usual_doubt):
         return None
     if own.confidence >= max(respond(-2).confidence, respond(2).confidence):
         return None
@@ -167,7 +168,7 @@ def with_found_scale(
                 alike.setdefault(octave, []).append(name)
     for names in alike.values() if group.rank == 0 else ():
         with _responses(model, [sources[name] for name in names], favourite or 1) as respond:
-            if zoom := _best_zoom(respond):
+            if zoom := _best_zoom(respond, (card.profile or {}).get("doubt", math.inf)):
                 zooms |= dict.fromkeys(names, zoom)
                 others = f" and {len(names) - 1} more" * (len(names) > 1)
                 logging.getLogger(__name__).warning(

@@ -17,7 +17,7 @@ def rows_for(dataset: str) -> list[list[str]]:
 
 def main() -> None:
     figure = Figure(figsize=(10, 3.4), layout="constrained")
-    for axes, dataset in zip(figure.subplots(1, 3), ("NWPU", "KOMPSAT", "SSDD"), strict=True):
+    for axes, dataset in zip(figure.subplots(1, 2), ("NWPU", "SSDD"), strict=True):
         for name, score, *_, milliseconds in rows_for(dataset):
             point = float(milliseconds.replace(",", "")), float(score)
             colour = PEERS if name.startswith(("stock", "YOLO")) else OURS
