@@ -4,7 +4,8 @@ set -euo pipefail
 source "$(dirname "$0")/uv.sh"
 kit=$(toolchain portable)
 work=$(mktemp -d)
-trap 'rm -rf "$work"' EXIT
+# mim would take a leftover egg-info for the installed package, and then not find our tools.
+trap 'rm -rf "$work" rs_plugins.egg-info' EXIT
 
 compiler=$kit/bin/$(uname -m)-conda-linux-gnu
 # The compiler's own C++ library is newer than an old system's, so it is linked in.
