@@ -99,7 +99,9 @@ class Watch:
         if "low" in self.profile:
             self.statistics[label] = [each for each in statistics if each.size]
         self.doubts[label] = (
-            Doubt.of(result, self.card) if isinstance(result, Objects) else Doubt(0, 0)
+            Doubt.of(result, self.card)
+            if isinstance(result, Objects) and "doubt" in self.profile
+            else Doubt(0, 0)
         )
 
     def _hesitation(self, labels: Sequence[object], tests: int) -> str | None:
